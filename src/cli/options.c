@@ -1,0 +1,74 @@
+#include "cli/options.h"
+
+#include "util/alloc.h"
+
+#include <assert.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { OPTIONS_MAX = 15, FIRST_LONG_CODE = 256 };
+
+static void print_help(const char *usage, const struct cli_option *options)
+{
+    printf("Usage: dettrain %s [OPTION]...\n\n", usage);
+    for (const struct cli_option *option = options; option->name; option++) {
+        AUTO_FREE char *spelling =
+            option->letter ? xformat("-%c, ", option->letter) : xstrdup("    ");
+        xappend(&spelling, "--%s %s", option->name, option->argument ? option->argument : "");
+        printf("  %-22s %s\n", spelling, option->help);
+    }
+}
+
+static void take(const struct cli_option *option)
+{
+    if (option->flag) {
+        *option->flag = true;
+    } else if (option->value) {
+        *option->value = optarg;
+    } else {
+        const char **end = *option->values;
+        while (*end)
+            end++;
+        *end = optarg;
+    }
+}
+
+const char *options_parse(int argc, char **argv, const char *usage,
+                          const struct cli_option *options, struct error *err)
+{
+    struct option table[OPTIONS_MAX + 2] = {{"help", no_argument, NULL, 'h'}};
+    AUTO_FREE char *letters = xstrdup(":h");
+    for (int i = 0; options[i].name; i++) {
+        const struct cli_option *option = &options[i];
+        assert(i < OPTIONS_MAX);
+        table[i + 1] = (struct option){option->name, option->flag ? no_argument : required_argument,
+                                       NULL, option->letter ? option->letter : FIRST_LONG_CODE + i};
+        if (option->letter)
+            xappend(&letters, "%c%s", option->letter, option->flag ? "" : ":");
+        if (option->values)
+            *option->values = xcalloc((size_t)argc + 1, sizeof **option->values);
+    }
+
+    for (int code; (code = getopt_long(argc, argv, letters, table, NULL)) != -1;) {
+        if (code == 'h') {
+            print_help(usage, options);
+            exit(STATUS_DONE);
+        }
+        if (code == ':' || code == '?') {
+            error_set(err, "%s %s; --help lists the options", argv[optind - 1],
+                      code == ':' ? "needs a value" : "is not a valid option");
+            return NULL;
+        }
+        for (int i = 0; options[i].name; i++)
+            if (table[i + 1].val == code)
+                take(&options[i]);
+    }
+    if (optind == argc - 1)
+        return argv[optind];
+    if (optind < argc)
+        error_set(err, "unexpected argument %s; usage: dettrain %s", argv[optind + 1], usage);
+    else
+        error_set(err, "usage: dettrain %s", usage);
+    return NULL;
+}

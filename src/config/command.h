@@ -1,0 +1,18 @@
+/* What a worker runs: `wrapper`, `command` and the user's variables, filled in for one trial. */
+#ifndef CONFIG_COMMAND_H
+#define CONFIG_COMMAND_H
+
+#include "config/experiment.h"
+
+/* Returns a new array of strings: the argv. `builtins` holds trial_dir, trial_id, seed, slots and
+ * nodes; a hyperparameter of the same name wins. Where a shell needs variables to keep values
+ * literal, they are added to `env`, an object of strings. A string that needs no shell is run
+ * without one, so that the worker is the program itself. */
+json_t *command_argv(const struct experiment *experiment, const json_t *hparams,
+                     const json_t *builtins, json_t *env);
+
+/* Applies environment.environment_variables to `env`, in order, expanding $A and ${A} from it.
+ * Values are bytes: set them with json_string_nocheck. */
+void command_apply_variables(const struct experiment *experiment, json_t *env);
+
+#endif

@@ -1,0 +1,166 @@
+/* libdettrain: what a worker links to talk to its agent. See libdettrain(3).
+ *
+ * Functions that can fail return -1 or NULL and leave a message for dettrain_error(). Use a context
+ * from one thread at a time. Pointers that the library returns stay valid until dettrain_close(),
+ * unless stated otherwise. A function marked "collective" must be called by every rank of its
+ * scope, in the same order. */
+#ifndef DETTRAIN_H
+#define DETTRAIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct dettrain;
+
+/* Connects to the agent. A program that dettrain did not start becomes the only worker of a trial
+ * with no hyperparameters, whose reports and saves are not kept. Where SIGTERM and SIGUSR1 have no
+ * handler, they become a request to stop. */
+struct dettrain *dettrain_init(void);
+
+/* Accepts NULL. Saves that have returned are safe with the agent. */
+void dettrain_close(struct dettrain *run);
+
+/* The message of this thread's last failure. */
+const char *dettrain_error(void);
+
+/* Sets that message and returns -1, for callbacks and libraries on top of this one. */
+int dettrain_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Context */
+
+struct dettrain_info {
+    int rank, size;
+    int local_rank, local_size; /* among the trial's workers on this node */
+    int cross_rank, cross_size; /* among the workers, one per node, that have this local rank */
+    int device;                 /* the CUDA device of this worker's slot, or -1 */
+    int trial_id;
+    int attempt;   /* 1 for the trial's first start */
+    uint32_t seed; /* the trial's: the same on every rank and in every attempt */
+    bool test;     /* under `dettrain --test`: do one short round of everything */
+    const char *trial_dir;
+};
+
+const struct dettrain_info *dettrain_info(const struct dettrain *run);
+
+/* Settings: read-only trees of maps, lists and scalars */
+
+struct dettrain_value;
+
+const struct dettrain_value *dettrain_hparams(const struct dettrain *run);
+const struct dettrain_value *dettrain_data(const struct dettrain *run);
+/* The whole config with its defaults, as `dettrain check --json` shows it. */
+const struct dettrain_value *dettrain_config(const struct dettrain *run);
+
+/* A path is keys and list indices between dots, such as "train.features" or "hidden.0"; "" is
+ * `root` itself. NULL if there is no such value or it is null. `root` may be NULL. */
+const struct dettrain_value *dettrain_get(const struct dettrain_value *root, const char *path);
+
+/* Each returns 1 and sets *out, or 0 if the value is absent, leaving the caller's default in *out,
+ * or -1 if it has another type. An integer is also a double; 1e3 is also an integer. */
+int dettrain_get_int(const struct dettrain_value *root, const char *path, int64_t *out);
+int dettrain_get_double(const struct dettrain_value *root, const char *path, double *out);
+int dettrain_get_bool(const struct dettrain_value *root, const char *path, bool *out);
+int dettrain_get_string(const struct dettrain_value *root, const char *path, const char **out);
+int dettrain_get_length(const struct dettrain_value *root, const char *path, size_t *out);
+
+/* Small messages. All are collective, travel through the agents, and fail once
+ * `timeouts.collective` has passed. Every rank passes the same `size`. The root is the scope's
+ * first rank. Tensors belong in NCCL or MPI. */
+
+enum dettrain_scope { DETTRAIN_GLOBAL, DETTRAIN_LOCAL };
+
+/* The most that all ranks together may put into one call. */
+#define DETTRAIN_MESSAGE_MAX (16 << 20)
+
+int dettrain_barrier(struct dettrain *run, enum dettrain_scope scope);
+int dettrain_broadcast(struct dettrain *run, enum dettrain_scope scope, void *data, size_t size);
+/* `all` takes `size` bytes for each rank of the scope, in rank order. Only the root's is used in a
+ * gather. */
+int dettrain_gather(struct dettrain *run, enum dettrain_scope scope, const void *mine, size_t size,
+                    void *all);
+int dettrain_allgather(struct dettrain *run, enum dettrain_scope scope, const void *mine,
+                       size_t size, void *all);
+
+/* Reports. Rank 0's are recorded; on other ranks these do nothing. They wait for no disk. */
+
+struct dettrain_metric {
+    const char *name;
+    double value;
+};
+
+/* The group "validation" feeds the searcher; "training" is the other usual one. Report a step
+ * before saving it, so that a restart from that save keeps the report. */
+int dettrain_report(struct dettrain *run, const char *group, int64_t step,
+                    const struct dettrain_metric *metrics, size_t count);
+
+/* Tells the progress line and `dettrain status` at which step the trial will end. */
+int dettrain_set_total_steps(struct dettrain *run, int64_t steps);
+
+/* Checkpoints */
+
+#define DETTRAIN_DIMS_MAX 8
+
+struct dettrain_tensor {
+    const char *name;
+    const char *dtype; /* as in safetensors: "F32", "BF16", "I64", "U8"... */
+    int dims;
+    int64_t shape[DETTRAIN_DIMS_MAX];
+    const void *data; /* contiguous, row-major */
+};
+
+/* The size of a tensor's data in bytes, or -1 if its dtype or shape is not valid. */
+int64_t dettrain_tensor_bytes(const struct dettrain_tensor *tensor);
+
+/* Copies bytes that memcpy cannot, such as a GPU's. Returns 0, or -1 after dettrain_set_error(). */
+typedef int dettrain_copy_fn(void *context, void *to, const void *from, size_t size);
+
+struct dettrain_state {
+    int64_t step;
+    const struct dettrain_tensor *tensors;
+    size_t tensor_count;
+    const char *note; /* UTF-8 text that is kept with the tensors, or NULL */
+};
+
+enum {
+    /* Write this save to storage whatever comes after it. Without it, a save is passed over when a
+     * newer one is ready before storage is. A trial's last save is always written. */
+    DETTRAIN_SAVE_KEEP = 1,
+};
+
+/* Collective. Copies this rank's state, with `copy` if that is not NULL, into memory that the agent
+ * owns, and returns; the agents then make it durable. A rank with no tensors and no note takes part
+ * without storing anything. */
+int dettrain_save(struct dettrain *run, const struct dettrain_state *state, int flags,
+                  dettrain_copy_fn *copy, void *copy_context);
+
+/* Returns 1 and fills *state with what this rank saved last, or 0 at a trial's first start. All
+ * ranks get the same step. A rank that stored nothing, or did not exist, gets no tensors. The
+ * tensors are in the order of the save, and valid until the next dettrain_save(). */
+int dettrain_restore(struct dettrain *run, struct dettrain_state *state);
+
+/* Ending early */
+
+/* Collective, but costs no message or system call until a stop is asked for. Returns 1 from the
+ * same call onward on every rank: save, then exit with status 0. Otherwise 0, or -1. */
+int dettrain_should_stop(struct dettrain *run);
+
+enum dettrain_verdict {
+    DETTRAIN_FAILED,          /* another attempt may succeed */
+    DETTRAIN_BAD_INPUT,       /* it would fail the same way: do not restart */
+    DETTRAIN_INVALID_HPARAMS, /* these hyperparameters cannot be trained */
+};
+
+/* Ends the attempt on all ranks; the caller should then exit. dettrain shows `reason` once, however
+ * many ranks give it. */
+void dettrain_give_up(struct dettrain *run, enum dettrain_verdict verdict, const char *reason);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
