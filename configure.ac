@@ -32,5 +32,5 @@ AS_IF([test "$have_check" = no], [AC_MSG_NOTICE([Check is missing: leaving out t
 
 DETTRAIN_TRAINING
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile dettrain.pc:src/client/dettrain.pc.in])
 AC_OUTPUT

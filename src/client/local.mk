@@ -1,0 +1,18 @@
+noinst_LTLIBRARIES += src/client/libclient.la
+src_client_libclient_la_SOURCES = \
+	src/client/client.h \
+	src/client/connection.c \
+	src/client/messages.c \
+	src/client/report.c \
+	src/client/save.c \
+	src/client/stop.c \
+	src/client/values.c
+src_client_libclient_la_LIBADD = src/format/libformat.la src/util/libutil.la
+
+lib_LTLIBRARIES += libdettrain.la
+libdettrain_la_SOURCES =
+libdettrain_la_LIBADD = src/client/libclient.la
+libdettrain_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex '^dettrain_'
+
+include_HEADERS += src/include/dettrain.h
+pkgconfig_DATA += dettrain.pc

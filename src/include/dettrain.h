@@ -18,8 +18,7 @@ extern "C" {
 struct dettrain;
 
 /* Connects to the agent. A program that dettrain did not start becomes the only worker of a trial
- * with no hyperparameters, whose reports and saves are not kept. Where SIGTERM and SIGUSR1 have no
- * handler, they become a request to stop. */
+ * with no hyperparameters, whose reports and saves are not kept. */
 struct dettrain *dettrain_init(void);
 
 /* Accepts NULL. Saves that have returned are safe with the agent. */
@@ -138,15 +137,17 @@ enum {
 int dettrain_save(struct dettrain *run, const struct dettrain_state *state, int flags,
                   dettrain_copy_fn *copy, void *copy_context);
 
-/* Returns 1 and fills *state with what this rank saved last, or 0 at a trial's first start. All
- * ranks get the same step. A rank that stored nothing, or did not exist, gets no tensors. The
- * tensors are in the order of the save, and valid until the next dettrain_save(). */
+/* Call this before the first save. Returns 1 and fills *state with what this rank saved last, or 0
+ * at a trial's first start. All ranks get the same step. A rank that stored nothing, or did not
+ * exist, gets no tensors. The tensors are in the order of the save, and valid until the next save
+ * or restore has returned. */
 int dettrain_restore(struct dettrain *run, struct dettrain_state *state);
 
 /* Ending early */
 
 /* Collective, but costs no message or system call until a stop is asked for. Returns 1 from the
- * same call onward on every rank: save, then exit with status 0. Otherwise 0, or -1. */
+ * same call onward on every rank: save, then exit with status 0. Otherwise 0, or -1. From
+ * the first call on, SIGTERM and SIGUSR1 ask for a stop, unless they have a handler. */
 int dettrain_should_stop(struct dettrain *run);
 
 enum dettrain_verdict {
