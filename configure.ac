@@ -30,6 +30,10 @@ PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 AS_IF([test "$have_check" = no], [AC_MSG_NOTICE([Check is missing: leaving out the unit tests])])
 
+AC_ARG_VAR([PYTEST], [pytest, for the end-to-end tests])
+AC_ARG_VAR([PYTEST_FLAGS], [arguments for pytest])
+AC_PATH_PROG([PYTEST], [pytest])
+
 DETTRAIN_TRAINING
 
 AC_CONFIG_FILES([Makefile dettrain.pc:src/client/dettrain.pc.in])

@@ -4,3 +4,24 @@ tests_unit_libmain_la_SOURCES = tests/unit/main.c tests/unit/suite.h
 check_PROGRAMS += $(UNIT_TESTS)
 TESTS += $(UNIT_TESTS)
 endif
+
+EXTRA_DIST += pyproject.toml tests/e2e
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+
+# For example: make check-e2e PYTEST_FLAGS='-k rendezvous -x'
+run_pytest = $(if $(PYTEST),DETTRAIN_BUILD_DIR='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1 \
+	$(PYTEST) $(top_srcdir)/tests/e2e $(PYTEST_FLAGS), \
+	@echo 'pytest is missing: leaving out the end-to-end tests')
+
+.PHONY: check-e2e
+check-e2e: all
+	$(run_pytest)
+
+# After the unit tests, so that the two do not compete for cores.
+check-local: check-TESTS
+	$(run_pytest)
+
+# The tarball has to be complete and to build; the slow tests have run on the tree itself.
+AM_DISTCHECK_CONFIGURE_FLAGS = CFLAGS=-O0 PYTEST='$(PYTEST)' PYTEST_FLAGS='-m smoke'
