@@ -3,6 +3,7 @@
 #define CONFIG_COMMAND_H
 
 #include "config/experiment.h"
+#include "config/field.h"
 
 /* Returns a new array of strings: the argv. `builtins` holds trial_dir, trial_id, seed, slots and
  * nodes; a hyperparameter of the same name wins. Where a shell needs variables to keep values
@@ -14,5 +15,8 @@ json_t *command_argv(const struct experiment *experiment, const json_t *hparams,
 /* Applies environment.environment_variables to `env`, in order, expanding $A and ${A} from it.
  * Values are bytes: set them with json_string_nocheck. */
 void command_apply_variables(const struct experiment *experiment, json_t *env);
+
+/* Checks that every trial can fill in `wrapper` and `command`. `config` is `root`, resolved. */
+int command_check(const struct field *root, const json_t *config, struct error *err);
 
 #endif
