@@ -5,13 +5,13 @@ check_PROGRAMS += $(UNIT_TESTS)
 TESTS += $(UNIT_TESTS)
 endif
 
-EXTRA_DIST += pyproject.toml tests/e2e
+EXTRA_DIST += pyproject.toml tests/e2e tests/requirements.txt
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
 
 # For example: make check-e2e PYTEST_FLAGS='-k rendezvous -x'
-run_pytest = $(if $(PYTEST),DETTRAIN_BUILD_DIR='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1 \
+run_pytest = $(if $(PYTEST),DETTRAIN_BUILD_DIR='$(abs_top_builddir)' \
 	$(PYTEST) $(top_srcdir)/tests/e2e $(PYTEST_FLAGS), \
 	@echo 'pytest is missing: leaving out the end-to-end tests')
 

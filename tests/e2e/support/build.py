@@ -14,6 +14,6 @@ def compile_worker(source: Path, program: Path) -> None:
     mpi = subprocess.check_output(["pkg-config", "--cflags", "--libs", "ompi-c"], text=True)
     command = [os.environ.get("CC", "cc"), "-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall"]
     command += [f"-I{SOURCE_DIR}/src/include", "-o", str(program), str(source), "-Wl,--as-needed"]
-    for library in sorted(BUILD_DIR.glob("**/.libs/libdettrain*.so")):
+    for library in sorted(BUILD_DIR.glob(".libs/libdettrain*.so")):
         command += [str(library), f"-Wl,-rpath,{library.parent}"]
     subprocess.run([*command, *mpi.split(), "-lm"], check=True)
