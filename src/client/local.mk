@@ -5,6 +5,8 @@ src_client_libclient_la_SOURCES = \
 	src/client/messages.c \
 	src/client/report.c \
 	src/client/save.c \
+	src/client/sequencer.c \
+	src/client/shard.c \
 	src/client/stop.c \
 	src/client/values.c
 src_client_libclient_la_LIBADD = src/format/libformat.la src/util/libutil.la
@@ -15,4 +17,5 @@ libdettrain_la_LIBADD = src/client/libclient.la
 libdettrain_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex '^dettrain_'
 
 include_HEADERS += src/include/dettrain.h
+pkginclude_HEADERS += src/include/dettrain/sequencer.h src/include/dettrain/shard.h
 pkgconfig_DATA += dettrain.pc
