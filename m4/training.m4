@@ -2,4 +2,5 @@
 AC_DEFUN([DETTRAIN_TRAINING], [
 PKG_CHECK_MODULES([OPENBLAS], [openblas])
 PKG_CHECK_MODULES([ZLIB], [zlib])
+AC_CONFIG_FILES([dettrain-train.pc:src/train/dettrain-train.pc.in])
 ])
