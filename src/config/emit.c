@@ -1,5 +1,6 @@
 #include "config/emit.h"
 
+#include "config/words.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -16,7 +17,7 @@ static bool emit_scalar(yaml_emitter_t *emitter, const char *text, yaml_scalar_s
            yaml_emitter_emit(emitter, &event);
 }
 
-/* Whether some version of YAML could read it, unquoted, as anything but text. */
+/* Whether some reader of YAML, ours included, might not take it as text without quotes. */
 static bool is_ambiguous(const char *text)
 {
     static const char *const words[] = {"null", "true", "false", "yes", "no",
@@ -24,7 +25,8 @@ static bool is_ambiguous(const char *text)
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (strcasecmp(text, words[i]) == 0)
             return true;
-    return !isalpha((unsigned char)*text) && *text != '/' && *text != '_';
+    return strstr(text, NO_BREAK_SPACE) ||
+           (!isalpha((unsigned char)*text) && *text != '/' && *text != '_');
 }
 
 static bool emit_text(yaml_emitter_t *emitter, const char *text)

@@ -139,6 +139,8 @@ static json_t *candidates(const struct field *stray, const json_t *siblings, con
     json_object_update_new(paths, names_under(""));
     for (const struct key *key = config_keys; key->path; key++)
         json_object_set(paths, key->path, json_true());
+    json_object_update_new(paths,
+                           words_set("searcher.max_length.epochs searcher.max_length.batches"));
     return paths;
 }
 

@@ -20,3 +20,28 @@ src_config_libconfig_la_SOURCES = \
 	src/config/variables.c src/config/variables.h \
 	src/config/words.c src/config/words.h
 src_config_libconfig_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) -lm
+
+dist_man_MANS += man/dettrain.yaml.5
+
+CONFIG_TEST_SOURCES = tests/unit/config_support.c tests/unit/config_support.h
+CONFIG_TEST_LIBS = src/config/libconfig.la src/util/libutil.la $(UNIT_LIBS)
+
+UNIT_TESTS += tests/unit/config_command
+tests_unit_config_command_SOURCES = tests/unit/config_command.c $(CONFIG_TEST_SOURCES)
+tests_unit_config_command_LDADD = $(CONFIG_TEST_LIBS)
+
+UNIT_TESTS += tests/unit/config_keys
+tests_unit_config_keys_SOURCES = tests/unit/config_keys.c $(CONFIG_TEST_SOURCES)
+tests_unit_config_keys_LDADD = $(CONFIG_TEST_LIBS)
+
+UNIT_TESTS += tests/unit/config_manual
+tests_unit_config_manual_SOURCES = tests/unit/config_manual.c $(CONFIG_TEST_SOURCES)
+tests_unit_config_manual_LDADD = $(CONFIG_TEST_LIBS)
+
+UNIT_TESTS += tests/unit/config_space
+tests_unit_config_space_SOURCES = tests/unit/config_space.c $(CONFIG_TEST_SOURCES)
+tests_unit_config_space_LDADD = $(CONFIG_TEST_LIBS)
+
+UNIT_TESTS += tests/unit/config_yaml
+tests_unit_config_yaml_SOURCES = tests/unit/config_yaml.c $(CONFIG_TEST_SOURCES)
+tests_unit_config_yaml_LDADD = $(CONFIG_TEST_LIBS)

@@ -2,6 +2,7 @@
 
 #include "config/node.h"
 #include "config/scalar.h"
+#include "config/words.h"
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/json.h"
@@ -83,10 +84,12 @@ static int fail_to_parse(const struct reader *reader)
 
     if (line_holds(reader, line, "\t"))
         xappend(&problem, "; indent with spaces, not tabs");
-    else if (line_holds(reader, line, "\u00a0"))
-        xappend(&problem, "; the line holds a no-break space");
+    else if (line_holds(reader, line, NO_BREAK_SPACE))
+        xappend(&problem, "; replace the no-break space (U+00A0) with a space");
     else if (strstr(problem, "mapping values are not allowed"))
         xappend(&problem, "; check the indentation, and put quotes around a value that holds ': '");
+    else if (line_holds(reader, line, "```"))
+        xappend(&problem, "; remove the Markdown fence");
     else if (line_holds(reader, line, "{{"))
         xappend(&problem, "; " BRACES_ADVICE);
     return fail_at(reader, line, problem);
@@ -142,6 +145,17 @@ static json_t *tagged_node(struct reader *reader, json_t *value, const yaml_char
     return NULL;
 }
 
+/* Text copied from a web page has these where YAML needs spaces, and would be misread in silence.
+ */
+static bool has_false_space(const char *text)
+{
+    for (const char *at = text; (at = strstr(at, NO_BREAK_SPACE)); at++)
+        if (at == text || at[-1] == ':' || strchr("#", at[strlen(NO_BREAK_SPACE)]) ||
+            (at == text + 1 && *text == '-'))
+            return true;
+    return false;
+}
+
 static json_t *read_scalar(struct reader *reader)
 {
     const char *text = (const char *)reader->event.data.scalar.value;
@@ -154,8 +168,12 @@ static json_t *read_scalar(struct reader *reader)
     if (grow(reader, (struct extent){.bytes = (json_int_t)length}) < 0)
         return NULL;
 
-    bool is_text = tag ? tag_is(tag, "!") || tag_is(tag, YAML_STR_TAG)
-                       : reader->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
+    bool plain = reader->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    if (plain && has_false_space(text)) {
+        fail(reader, "replace the no-break space (U+00A0) with a space, or put quotes around it");
+        return NULL;
+    }
+    bool is_text = tag ? tag_is(tag, "!") || tag_is(tag, YAML_STR_TAG) : !plain;
     json_auto_t *value = is_text ? NULL : scalar_resolve(text);
     if (!value)
         return tagged_node(reader, json_string_nocheck(text), tag, NULL);

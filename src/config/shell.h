@@ -11,8 +11,8 @@
 json_t *shell_split(const char *command, const json_t *values);
 
 /* A new script for sh -c, in which each placeholder refers to a variable that is added to `env`.
- * No value is ever part of the script. It fails, whatever the values, if a placeholder stands
- * where sh expands nothing; the message then lacks its subject. */
+ * No value is ever part of the script. It fails, whatever the values, on what sh would misread,
+ * such as a placeholder where it expands nothing; the message then lacks its subject. */
 json_t *shell_script(const char *command, const json_t *values, json_t *env, struct error *err);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "config/buffer.h"
 #include "config/template.h"
+#include "config/words.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -12,6 +13,7 @@
 enum context {
     WORDS,         /* outside quotes: at the top, or in ( ) or $( ) */
     BACKQUOTES,    /* the same, in ` ` */
+    CASE,          /* the same, from case to esac, where ) ends a pattern */
     BRACES,        /* ${ } */
     QUOTED_BRACES, /* "${ }" */
     SINGLE_QUOTES,
@@ -78,6 +80,12 @@ static bool leave(struct script *script)
     return found;
 }
 
+static bool is_integer(const char *text)
+{
+    text += *text == '-';
+    return *text && !text[strspn(text, "0123456789")];
+}
+
 /* The ? makes sh stop, rather than go on with nothing, under a wrapper that drops variables. */
 static void refer(struct script *script, const struct placeholder *placeholder)
 {
@@ -96,7 +104,7 @@ static void refer(struct script *script, const struct placeholder *placeholder)
     enum context context = context_of(script);
     const char *value = json_text_at(script->env, variable);
     /* sh evaluates whatever a variable holds in $(( )). */
-    if (context == ARITHMETIC && value[strspn(value, "-0123456789")])
+    if (context == ARITHMETIC && !is_integer(value))
         fputs("${DETTRAIN_VALUE_0?a value in arithmetic is not an integer}", script->out);
     else if (context == SINGLE_QUOTES)
         fprintf(script->out, "'\"${%s?}\"'", variable);
@@ -183,6 +191,18 @@ static bool enter_quotes(struct script *script)
     return enter(script, "'", SINGLE_QUOTES) || enter(script, "\"", DOUBLE_QUOTES);
 }
 
+/* Copies `word` if it stands here whole, at the start of a command. */
+static bool copy_reserved(struct script *script, const char *word)
+{
+    size_t length = strlen(word);
+    if (strncmp(script->at, word, length) != 0 || !strchr(" \t\n;&|)`", script->at[length]))
+        return false;
+    const char *start = script->at;
+    while (start > script->command && strchr(" \t", start[-1]))
+        start--;
+    return (start == script->command || strchr("\n;&|()`", start[-1])) && copy_if(script, word);
+}
+
 /* What has a meaning only between commands and words. */
 static bool copy_operator(struct script *script, bool starts_word)
 {
@@ -193,6 +213,10 @@ static bool copy_operator(struct script *script, bool starts_word)
             announce_document(script);
     } else if (copy_if(script, "\n")) {
         follow_documents(script);
+    } else if (copy_reserved(script, "case")) {
+        push(script, CASE);
+    } else if (context_of(script) == CASE && copy_reserved(script, "esac")) {
+        script->depth--;
     } else {
         return enter(script, "(", WORDS);
     }
@@ -225,6 +249,9 @@ static int copy_command(struct script *script, struct error *err)
 {
     for (bool starts_word = true; *script->at;) {
         const char *start = script->at;
+        if (script->depth == 0 && strncmp(start, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0)
+            return error_set(err, "holds a no-break space (U+00A0), which does not separate words; "
+                                  "replace it with a space, or put quotes around it");
         struct placeholder placeholder;
         if (!placeholder_at(script->command, start, &placeholder)) {
             if (!copy_syntax(script, starts_word))

@@ -112,7 +112,8 @@ static json_t *draw_int(const json_t *range, struct twister *random)
     /* Unsigned, since the width may not fit otherwise. */
     uint64_t min = (uint64_t)json_int64_at(range, "minval");
     uint64_t max = (uint64_t)json_int64_at(range, "maxval");
-    return json_integer((json_int_t)(min + twister_up_to(random, max - min)));
+    uint64_t value = min + twister_up_to(random, max - min);
+    return json_integer((json_int_t)value);
 }
 
 static double draw_between_bounds(const json_t *range, struct twister *random)

@@ -5,6 +5,8 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+#define NO_BREAK_SPACE "\u00a0"
+
 /* `words` are separated by single spaces. */
 bool words_have(const char *words, const char *word);
 
