@@ -3,7 +3,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 PUBLIC_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/src/include
-AM_CPPFLAGS = $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
+AM_CPPFLAGS = -include config.h $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
 	$(JANSSON_CFLAGS) $(YAML_CFLAGS) $(EVENT_CFLAGS) $(TLS_CFLAGS) $(XXHASH_CFLAGS) \
 	$(HWLOC_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fstack-protector-strong $(WARNING_CFLAGS)
@@ -30,6 +30,7 @@ UNIT_LIBS = tests/unit/libmain.la $(CHECK_LIBS)
 
 include src/util/local.mk
 include src/format/local.mk
+include src/loop/local.mk
 include src/config/local.mk
 include src/control/local.mk
 include src/store/local.mk

@@ -10,9 +10,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-char *file_read(const char *path, size_t limit, size_t *size, struct error *err)
+static char *read_opened(int fd, const char *path, size_t limit, size_t *size, struct error *err)
 {
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     size_t capacity = 4096;
     size_t used = 0;
     char *data = xmalloc(capacity);
@@ -37,6 +36,24 @@ char *file_read(const char *path, size_t limit, size_t *size, struct error *err)
     error_sys(err, "cannot read %s", path);
     release_memory(&data);
     return NULL;
+}
+
+char *file_read(const char *path, size_t limit, size_t *size, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return read_opened(fd, path, limit, size, err);
+}
+
+char *file_read_own(const char *path, size_t limit, size_t *size, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    struct stat status;
+    if (fd >= 0 && (fstat(fd, &status) < 0 || status.st_uid != geteuid())) {
+        errno = EPERM;
+        error_set(err, "%s belongs to another user", path);
+        return NULL;
+    }
+    return read_opened(fd, path, limit, size, err);
 }
 
 int file_write_all(int fd, const void *data, size_t size)

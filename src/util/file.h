@@ -9,6 +9,9 @@
 /* The whole file, with a NUL after it; `size` may be NULL. More than `limit` bytes is EFBIG. */
 char *file_read(const char *path, size_t limit, size_t *size, struct error *err);
 
+/* The same, for a file that we trust: it must be ours, and not a link. */
+char *file_read_own(const char *path, size_t limit, size_t *size, struct error *err);
+
 /* Finishes short writes, and waits where `fd` is non-blocking. */
 int file_write_all(int fd, const void *data, size_t size);
 
