@@ -1,0 +1,11 @@
+noinst_LTLIBRARIES += src/control/libcontrol.la
+src_control_libcontrol_la_SOURCES = \
+	src/control/attempt.c \
+	src/control/controller.c src/control/controller.h \
+	src/control/internal.h \
+	src/control/placement.c \
+	src/control/retention.c \
+	src/control/saves.c \
+	src/control/searcher.c src/control/searcher.h \
+	src/control/single.c \
+	src/control/state.c src/control/state.h

@@ -1,0 +1,245 @@
+/* One attempt of a trial: its start, its verdict, and whether there is another. */
+#include "control/internal.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <math.h>
+#include <utlist.h>
+
+const char CONTROLLER_RERUN_ADVICE[] =
+    "running it again from the start could overwrite its work. If the program finds its own "
+    "checkpoints, add `resume: self` to the config; to rerun it regardless, set `max_restarts`";
+
+bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment)
+{
+    return trial->uses_library || experiment->resumes_itself || experiment->max_restarts_given;
+}
+
+/* Sets *origin to {step, metric, and a save or a checkpoint}, or to NULL for a start from nothing.
+ * Returns false if the attempt must wait for storage. */
+static bool find_origin(const struct job *job, const json_t *slots, json_t **origin)
+{
+    const struct save *save = saves_newest_whole(job);
+    const json_t *checkpoint = trial_latest_checkpoint(job->trial);
+    *origin = NULL;
+    if (save && json_equal(save->slots, slots))
+        *origin = json_pack("{sI sI so*}", "save", (json_int_t)save->number, "step",
+                            (json_int_t)save->step, "metric",
+                            isnan(save->metric) ? NULL : json_from_double(save->metric));
+    else if (!saves_are_durable(job))
+        return false;
+    else if (checkpoint)
+        *origin = json_pack("{sO sO sO*}", "checkpoint", json_at(checkpoint, "name"), "step",
+                            json_at(checkpoint, "step"), "metric", json_at(checkpoint, "metric"));
+    return true;
+}
+
+void attempt_try_start(struct controller *controller, struct job *job)
+{
+    struct trial *trial = job->trial;
+    json_auto_t *slots = placement_find(controller, controller->slots_per_trial);
+    json_auto_t *origin = NULL;
+    if (!slots || !find_origin(job, slots, &origin))
+        return;
+    if (origin)
+        emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
+                 (long long)json_int64_at(origin, "step"),
+                 json_at(origin, "save") ? "memory" : "storage");
+
+    emit_record(controller, "attempt_started",
+                json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
+                          "slots", slots, "from_step", json_at(origin, "step"), "from_metric",
+                          json_at(origin, "metric")));
+    placement_mark(controller, slots, true);
+    job->agents = placement_agents(controller, slots);
+    job->awaited = json_copy(job->agents);
+    job->killed = false;
+    job->stop_checks = 0;
+    job->outcome = OUTCOME_COMPLETED;
+    job->last_step = trial->steps;
+    json_object_update(job->holders, job->agents);
+
+    json_auto_t *common =
+        json_pack("{si si sO sI si sO?}", "trial", trial->id, "attempt", trial->attempts, "hparams",
+                  trial->hparams, "seed", (json_int_t)trial->seed, "restarts", trial->budget_used,
+                  "origin", origin);
+    placement_send_starts(controller, slots, common);
+}
+
+static void command_groups(struct controller *controller, const struct job *job, const char *type)
+{
+    emit_to(controller, job->awaited, type,
+            json_pack("{si si}", "trial", job->id, "attempt", job->trial->attempts));
+}
+
+static void kill_groups(struct controller *controller, struct job *job)
+{
+    if (!job->killed)
+        command_groups(controller, job, "kill");
+    job->killed = true;
+}
+
+void attempt_interrupt(struct controller *controller, struct job *job, bool at_once)
+{
+    if (!job->agents)
+        return;
+    if (at_once) {
+        kill_groups(controller, job);
+    } else if (!job->killed) {
+        command_groups(controller, job, "stop");
+        job->stop_awaited = json_copy(job->awaited);
+    }
+    if (job->outcome < OUTCOME_INTERRUPTED)
+        job->outcome = OUTCOME_INTERRUPTED;
+}
+
+/* The ranks stop at the first check that none of them has passed. */
+void attempt_on_stop_checks(struct controller *controller, struct job *job, const json_t *event)
+{
+    if (json_int64_at(event, "checks") > job->stop_checks)
+        job->stop_checks = json_int64_at(event, "checks");
+    if (agent_set_remove(job->stop_awaited, json_int_at(event, "agent")) &&
+        json_object_size(job->stop_awaited) == 0)
+        emit_to(controller, job->awaited, "stop_at",
+                json_pack("{si si sI}", "trial", job->id, "attempt", job->trial->attempts, "check",
+                          (json_int_t)job->stop_checks));
+}
+
+void attempt_fail(struct controller *controller, struct job *job, enum outcome outcome, int rank,
+                  int agent, const char *reason)
+{
+    if (outcome <= job->outcome)
+        return;
+    job->outcome = outcome;
+    json_decref(job->failure);
+    job->failure = json_pack("{si ss so}", "rank", rank, "host", host_of(controller, agent),
+                             "reason", json_from_message(reason));
+    kill_groups(controller, job);
+}
+
+void attempt_on_failure(struct controller *controller, struct job *job, const json_t *event)
+{
+    enum outcome outcome = json_text_is(event, "verdict", "invalid")     ? OUTCOME_INVALID
+                           : json_text_is(event, "verdict", "bad_input") ? OUTCOME_BAD_INPUT
+                           : json_true_at(event, "primary")              ? OUTCOME_FAILED_FIRST
+                                                                         : OUTCOME_FAILED;
+    attempt_fail(controller, job, outcome, json_int_at(event, "rank"), json_int_at(event, "agent"),
+                 json_text_at(event, "reason"));
+    /* Ranks that stop at an agreed step would wait for this one for ever. */
+    if (json_true_at(event, "needed"))
+        kill_groups(controller, job);
+}
+
+void attempt_on_damage(struct controller *controller, struct job *job, const json_t *event)
+{
+    const json_t *checkpoint = trial_latest_checkpoint(job->trial);
+    if (json_text_is(checkpoint, "name", json_text_at(event, "name"))) {
+        emit_say(controller, "trial %d: the checkpoint of step %lld is DAMAGED and set aside: %s",
+                 job->id, (long long)json_int64_at(checkpoint, "step"),
+                 json_text_at(event, "reason"));
+        emit_record(controller, "checkpoint_damaged",
+                    json_pack("{si sO}", "trial", job->id, "name", json_at(event, "name")));
+        if (!trial_latest_checkpoint(job->trial))
+            emit_say(controller, "trial %d has no good checkpoint, and starts over", job->id);
+    }
+    attempt_interrupt(controller, job, true);
+}
+
+void attempt_on_library_used(struct controller *controller, struct job *job, const json_t *event)
+{
+    (void)event;
+    if (!job->trial->uses_library)
+        emit_record(controller, "library_used", json_pack("{si}", "trial", job->id));
+}
+
+void attempt_on_validated(struct controller *controller, struct job *job, const json_t *event)
+{
+    int64_t step = json_int64_at(event, "step");
+    double metric = json_double_at(event, "metric");
+    emit_record(controller, "validated",
+                json_pack("{si sI so}", "trial", job->id, "step", (json_int_t)step, "metric",
+                          json_from_double(metric)));
+    struct save *save;
+    DL_FOREACH(job->saves, save)
+        if (save->step == step)
+            save->metric = metric;
+}
+
+/* Says what went wrong, and returns whether the trial starts again. */
+static bool judge_failure(struct controller *controller, struct job *job)
+{
+    const struct experiment *experiment = controller->experiment;
+    AUTO_FREE char *what =
+        xformat("rank %d on %s: %s", json_int_at(job->failure, "rank"),
+                json_text_at(job->failure, "host"), json_text_at(job->failure, "reason"));
+    int used = job->trial->budget_used;
+    job->ending = job->outcome == OUTCOME_INVALID ? PHASE_INVALID : PHASE_FAILED;
+    if (job->outcome == OUTCOME_INVALID) {
+        emit_say(controller, "trial %d has invalid hyperparameters: %s", job->id,
+                 json_text_at(job->failure, "reason"));
+    } else if (job->outcome == OUTCOME_BAD_INPUT || experiment->max_restarts == 0) {
+        emit_say(controller, "trial %d failed: %s", job->id, what);
+    } else if (!controller_may_rerun(job->trial, experiment)) {
+        emit_say(controller, "trial %d failed: %s\nIt is not restarted: %s.", job->id, what,
+                 CONTROLLER_RERUN_ADVICE);
+    } else if (used >= experiment->max_restarts) {
+        emit_say(controller, "trial %d failed: %s\nIt has used up max_restarts (%d).", job->id,
+                 what, experiment->max_restarts);
+    } else {
+        emit_say(controller, "trial %d restarts (%d of %d): %s", job->id, used + 1,
+                 experiment->max_restarts, what);
+        job->ending = PHASE_PENDING;
+    }
+    return job->ending == PHASE_PENDING;
+}
+
+void attempt_clear(struct job *job)
+{
+    json_decref(job->agents);
+    json_decref(job->awaited);
+    json_decref(job->stop_awaited);
+    json_decref(job->failure);
+    job->agents = job->awaited = job->stop_awaited = job->failure = NULL;
+}
+
+static void end_attempt(struct controller *controller, struct job *job)
+{
+    static const char *const names[] = {"completed",   "failed", "failed",
+                                        "interrupted", "failed", "invalid"};
+    bool failed = job->outcome != OUTCOME_COMPLETED && job->outcome != OUTCOME_INTERRUPTED;
+    bool restart = failed && judge_failure(controller, job);
+    if (job->outcome == OUTCOME_COMPLETED)
+        job->ending = PHASE_COMPLETED;
+
+    placement_mark(controller, job->trial->slots, false);
+    emit_record(controller, "attempt_ended",
+                json_pack("{si si ss sI sb sO*}", "trial", job->id, "attempt", job->trial->attempts,
+                          "outcome", names[job->outcome], "step", (json_int_t)job->last_step,
+                          "restart", restart, "failure", failed ? job->failure : NULL));
+    emit_command(controller, "forget", json_pack("{si}", "trial", job->id));
+    attempt_clear(job);
+    saves_close_attempt(controller, job);
+}
+
+static void count_ended(struct controller *controller, struct job *job, int agent)
+{
+    if (agent_set_remove(job->awaited, agent) && json_object_size(job->awaited) == 0)
+        end_attempt(controller, job);
+}
+
+void attempt_on_group_ended(struct controller *controller, struct job *job, const json_t *event)
+{
+    if (json_int64_at(event, "step") > job->last_step)
+        job->last_step = json_int64_at(event, "step");
+    attempt_on_stop_checks(controller, job, event);
+    count_ended(controller, job, json_int_at(event, "agent"));
+}
+
+void attempt_lose_agent(struct controller *controller, struct job *job, int agent)
+{
+    agent_set_remove(job->holders, agent);
+    if (!agent_set_has(job->awaited, agent))
+        return;
+    attempt_interrupt(controller, job, true);
+    count_ended(controller, job, agent);
+}

@@ -1,0 +1,313 @@
+/* The run as a whole: opening, creating and ending trials, stopping. */
+#include "control/internal.h"
+#include "control/searcher.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+static json_t *typed(const char *type, json_t *fields)
+{
+    assert(fields);
+    json_t *object = json_pack("{ss}", "type", type);
+    json_object_update_new(object, fields);
+    return object;
+}
+
+void emit_record(struct controller *controller, const char *type, json_t *fields)
+{
+    json_t *record = typed(type, fields);
+    json_object_set_new(record, "time", json_real(controller->now_s));
+    int applied = state_apply(controller->state, record, NULL);
+    assert(applied == 0);
+    (void)applied;
+    json_array_append_new(controller->records, record);
+}
+
+void emit_command(struct controller *controller, const char *type, json_t *fields)
+{
+    json_array_append_new(controller->commands, typed(type, fields));
+}
+
+void emit_to(struct controller *controller, const json_t *agents, const char *type, json_t *fields)
+{
+    const char *key;
+    json_t *agent;
+    json_object_foreach((json_t *)agents, key, agent) {
+        json_t *copy = json_copy(fields);
+        json_object_set(copy, "to", agent);
+        emit_command(controller, type, copy);
+    }
+    json_decref(fields);
+}
+
+void emit_say(struct controller *controller, const char *format, ...)
+{
+    char text[4096];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    emit_command(controller, "say", json_pack("{so}", "text", json_from_message(text)));
+}
+
+const char *host_of(const struct controller *controller, int agent)
+{
+    return json_text_at(json_array_get(controller->state->agents, (size_t)agent), "host");
+}
+
+static void add_job(struct controller *controller, struct trial *trial)
+{
+    struct job *job = xmalloc(sizeof *job);
+    *job = (struct job){.id = trial->id, .trial = trial, .holders = json_object()};
+    HASH_ADD_INT(controller->jobs, id, job);
+}
+
+static void remove_job(struct controller *controller, struct job *job)
+{
+    HASH_DEL(controller->jobs, job);
+    saves_free(job);
+    attempt_clear(job);
+    json_decref(job->holders);
+    free(job);
+}
+
+static void on_open(struct controller *controller, const json_t *event)
+{
+    struct run_state *state = controller->state;
+    const struct experiment *experiment = controller->experiment;
+    struct experiment_changes changes = {0};
+    if (state->config)
+        changes = experiment_compare(experiment, state->config);
+    AUTO_FREE char *changed = changes.refused;
+    int64_t seed = experiment->seed >= 0 ? experiment->seed
+                   : state->config       ? state->seed
+                                         : json_int64_at(event, "seed");
+    /* Trials first: after a crash between these records the config still shows what changed. */
+    struct run_state reseeded = *state;
+    reseeded.seed = (uint32_t)seed;
+    for (int id = 1; id <= state->trial_count; id++) {
+        struct trial *trial = state_trial(state, id);
+        bool finished = trial->phase == PHASE_COMPLETED || trial->phase == PHASE_INVALID;
+        if (finished && !changed && !changes.extended)
+            continue;
+        json_t *hparams = changed ? controller->searcher->revise(&reseeded, experiment) : NULL;
+        emit_record(controller, "trial_reopened",
+                    json_pack("{si so*}", "trial", id, "hparams", hparams));
+        add_job(controller, trial);
+    }
+    emit_record(controller, "run_opened",
+                json_pack("{si sI so}", "epoch", json_int_at(event, "epoch"), "seed",
+                          (json_int_t)seed, "config", experiment_public_config(experiment)));
+    twister_seed(&controller->random, state->seed, state->random_drawn);
+}
+
+static void on_agents(struct controller *controller, const json_t *event)
+{
+    size_t first = json_array_size(controller->state->agents);
+    emit_record(controller, "agents_joined", json_pack("{sO}", "agents", json_at(event, "agents")));
+    for (size_t agent = first; agent < json_array_size(controller->state->agents); agent++)
+        placement_add_agent(controller, (int)agent);
+    int asked = controller->experiment->resources.slots_per_trial;
+    if (!controller->slots_per_trial)
+        controller->slots_per_trial = asked ? asked : controller->slot_count;
+}
+
+static void interrupt_all(struct controller *controller, bool at_once)
+{
+    for (struct job *job = controller->jobs; job; job = job->hh.next)
+        attempt_interrupt(controller, job, at_once);
+}
+
+void stop_run(struct controller *controller, const char *reason, bool is_failure)
+{
+    if (controller->stop_reason && (controller->stop_is_failure || !is_failure))
+        return;
+    bool first = !controller->stop_reason;
+    free(controller->stop_reason);
+    controller->stop_reason = xstrdup(reason);
+    controller->stop_is_failure = is_failure;
+    if (first)
+        interrupt_all(controller, false);
+}
+
+static void on_stop(struct controller *controller, const json_t *event)
+{
+    if (!controller->stop_reason && !json_true_at(event, "failure"))
+        emit_say(controller, "stopping: %s", json_text_at(event, "reason"));
+    stop_run(controller, json_text_at(event, "reason"), json_true_at(event, "failure"));
+    if (json_true_at(event, "now"))
+        interrupt_all(controller, true);
+}
+
+static void on_agent_lost(struct controller *controller, const json_t *event)
+{
+    int agent = json_int_at(event, "agent");
+    emit_record(controller, "agent_lost", json_pack("{si}", "agent", agent));
+    placement_lose_agent(controller, agent);
+    AUTO_FREE char *reason = xformat("lost task %d on %s (%s)", agent, host_of(controller, agent),
+                                     json_text_at(event, "reason"));
+    stop_run(controller, reason, false);
+    for (struct job *job = controller->jobs; job; job = job->hh.next) {
+        saves_lose_agent(controller, job, agent);
+        attempt_lose_agent(controller, job, agent);
+    }
+}
+
+static bool create_trial(struct controller *controller)
+{
+    struct twister *random = &controller->random;
+    json_t *hparams =
+        controller->searcher->propose(controller->state, controller->experiment, random);
+    if (!hparams)
+        return false;
+    /* Determined draws a UUID here. Skipping as much gives its trial seeds. */
+    for (int word = 0; word < 4; word++)
+        twister_word(random);
+    json_int_t seed = (json_int_t)twister_up_to(random, INT32_MAX);
+    int id = controller->state->trial_count + 1;
+    emit_record(controller, "trial_created",
+                json_pack("{si so sI sI}", "trial", id, "hparams", hparams, "seed", seed,
+                          "random_drawn", (json_int_t)random->drawn));
+    add_job(controller, state_trial(controller->state, id));
+    return true;
+}
+
+static void end_trial(struct controller *controller, struct job *job)
+{
+    emit_record(controller, "trial_ended",
+                json_pack("{si ss}", "trial", job->id, "state", phase_name(job->ending)));
+    saves_drop_all(controller, job);
+    retention_apply(controller, job->trial);
+    remove_job(controller, job);
+}
+
+static void end_run(struct controller *controller, bool work_is_left)
+{
+    const struct run_state *state = controller->state;
+    bool any_completed = false;
+    for (int i = 0; i < state->trial_count; i++) {
+        any_completed |= state->trials[i]->phase == PHASE_COMPLETED;
+        work_is_left |= state->trials[i]->phase == PHASE_STOPPED;
+    }
+    enum phase phase = any_completed ? PHASE_COMPLETED : PHASE_FAILED;
+    if (work_is_left)
+        phase = controller->stop_is_failure ? PHASE_FAILED : PHASE_STOPPED;
+    const char *reason = phase == PHASE_COMPLETED ? NULL : controller->stop_reason;
+    emit_record(controller, "run_ended",
+                json_pack("{ss so*}", "state", phase_name(phase), "reason",
+                          reason ? json_from_message(reason) : NULL));
+    emit_command(controller, "end", json_object());
+}
+
+static void advance_job(struct controller *controller, struct job *job)
+{
+    saves_advance(controller, job);
+    if (job->agents)
+        return;
+    if (job->ending == PHASE_PENDING && controller->stop_reason)
+        job->ending = PHASE_STOPPED;
+    if (job->ending == PHASE_PENDING)
+        attempt_try_start(controller, job);
+    else if (saves_are_durable(job))
+        end_trial(controller, job);
+}
+
+/* Does whatever the state now allows. Deciding from the state alone, rather than from the event,
+ * makes every prefix of the journal a safe place to continue from. */
+static void advance(struct controller *controller)
+{
+    if (!controller->slots_per_trial && !controller->stop_reason)
+        return;
+    while (!controller->stop_reason && create_trial(controller))
+        continue;
+    struct job *job;
+    struct job *next;
+    HASH_ITER(hh, controller->jobs, job, next)
+        advance_job(controller, job);
+    if (!controller->jobs)
+        end_run(controller, controller->state->trial_count == 0);
+}
+
+static const struct {
+    const char *type;
+    void (*for_run)(struct controller *controller, const json_t *event);
+    void (*for_job)(struct controller *controller, struct job *job, const json_t *event);
+} EVENTS[] = {
+    {"open", .for_run = on_open},
+    {"agents", .for_run = on_agents},
+    {"agent_lost", .for_run = on_agent_lost},
+    {"stop", .for_run = on_stop},
+    {"library_used", .for_job = attempt_on_library_used},
+    {"validated", .for_job = attempt_on_validated},
+    {"checkpoint_damaged", .for_job = attempt_on_damage},
+    {"worker_failed", .for_job = attempt_on_failure},
+    {"stop_checks", .for_job = attempt_on_stop_checks},
+    {"group_ended", .for_job = attempt_on_group_ended},
+    {"saved", .for_job = saves_on_saved},
+    {"written", .for_job = saves_on_written},
+    {"committed", .for_job = saves_on_committed},
+};
+
+static struct job *job_for(const struct controller *controller, const json_t *event)
+{
+    int id = json_int_at(event, "trial");
+    struct job *job;
+    HASH_FIND_INT(controller->jobs, &id, job);
+    bool stale = job && json_at(event, "attempt") &&
+                 (!job->agents || json_int_at(event, "attempt") != job->trial->attempts);
+    return stale ? NULL : job;
+}
+
+void controller_handle(struct controller *controller, const json_t *event, double now_s,
+                       json_t *records, json_t *commands)
+{
+    if (controller->state->phase != PHASE_RUNNING && !json_text_is(event, "type", "open"))
+        return;
+    controller->now_s = now_s;
+    controller->records = records;
+    controller->commands = commands;
+    for (size_t i = 0; i < COUNT_OF(EVENTS); i++) {
+        if (!json_text_is(event, "type", EVENTS[i].type))
+            continue;
+        struct job *job = EVENTS[i].for_job ? job_for(controller, event) : NULL;
+        if (job)
+            EVENTS[i].for_job(controller, job, event);
+        else if (EVENTS[i].for_run)
+            EVENTS[i].for_run(controller, event);
+    }
+    advance(controller);
+}
+
+double controller_wake_time(const struct controller *controller)
+{
+    double earliest_s = INFINITY;
+    for (const struct job *job = controller->jobs; job; job = job->hh.next)
+        if (job->write_after_s > controller->now_s)
+            earliest_s = fmin(earliest_s, job->write_after_s);
+    return earliest_s;
+}
+
+struct controller *controller_create(struct run_state *state, const struct experiment *experiment)
+{
+    struct controller *controller = xcalloc(1, sizeof *controller);
+    controller->state = state;
+    controller->experiment = experiment;
+    controller->searcher = searcher_find(experiment->searcher.name);
+    assert(controller->searcher);
+    return controller;
+}
+
+void controller_destroy(struct controller *controller)
+{
+    if (!controller)
+        return;
+    while (controller->jobs)
+        remove_job(controller, controller->jobs);
+    free(controller->stop_reason);
+    free(controller->slots);
+    free(controller);
+}

@@ -1,0 +1,50 @@
+/* The controller decides everything, and does nothing: events in, records and commands out, with no
+ * I/O, clock or randomness of its own. Commit the records before carrying out the commands.
+ *
+ * Events from the leader:
+ *   open {epoch, seed}          start or continue the run; `seed` is used if it has none
+ *   agents {agents}             these have joined; they are numbered on from the last
+ *   agent_lost {agent, reason}, stop {reason, now, failure}, committed {trial, save, error}, wake
+ * Events from the agents, all with {agent, trial}:
+ *   saved {save, step, keep, rank}, written {save, files, error}
+ * and those that also have {attempt}:
+ *   library_used, validated {step, metric}, checkpoint_damaged {name, reason}, stop_checks {checks}
+ *   worker_failed {rank, reason, verdict, primary, needed}, group_ended {step, checks}
+ * Commands to an agent, all with {to, trial}:
+ *   start {attempt...}, stop {attempt}, stop_at {attempt, check}, kill {attempt}
+ *   write {save, name}, hold {through, saves}
+ * Commands to the leader:
+ *   commit {trial, save, name, contents}, remove {trial, name}, forget {trial}, say {text}, end
+ */
+#ifndef CONTROL_CONTROLLER_H
+#define CONTROL_CONTROLLER_H
+
+#include "config/experiment.h"
+#include "control/state.h"
+
+struct controller;
+
+/* Borrows both. */
+struct controller *controller_create(struct run_state *state, const struct experiment *experiment);
+void controller_destroy(struct controller *controller);
+
+/* Appends to the two arrays. `now_s` is the time of day. */
+void controller_handle(struct controller *controller, const json_t *event, double now_s,
+                       json_t *records, json_t *commands);
+
+/* When it next needs a wake event, or INFINITY. */
+double controller_wake_time(const struct controller *controller);
+
+/* Whether running the trial's program again is known not to destroy its work. */
+bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment);
+
+/* What to tell a user whose trial may not. */
+extern const char CONTROLLER_RERUN_ADVICE[];
+
+/* Saves are numbered in order across a trial's attempts. */
+static inline int64_t save_number(int attempt, int64_t nth)
+{
+    return (int64_t)attempt << 32 | nth;
+}
+
+#endif

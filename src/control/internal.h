@@ -1,0 +1,136 @@
+/* What the controller's files share. All of it is beside the journal: it ends with the leader. */
+#ifndef CONTROL_INTERNAL_H
+#define CONTROL_INTERNAL_H
+
+#include "control/controller.h"
+#include "util/twister.h"
+
+#include <uthash.h>
+
+struct slot {
+    int agent, node;
+    int index; /* among its agent's */
+    bool busy, lost;
+};
+
+enum save_stage { SAVE_FILLING, SAVE_WHOLE, SAVE_WRITING, SAVE_COMMITTING, SAVE_DURABLE };
+
+/* A save that agents hold in memory. */
+struct save {
+    int64_t number, step;
+    double metric;
+    bool keep;
+    enum save_stage stage;
+    json_t *slots, *agents; /* of the attempt that made it */
+    size_t answers;         /* from those agents, in this stage */
+    json_t *files;
+    char *write_error;
+    struct save *prev, *next;
+};
+
+/* Worst last: an attempt's outcome only ever gets worse. */
+enum outcome {
+    OUTCOME_COMPLETED,
+    OUTCOME_FAILED,
+    OUTCOME_FAILED_FIRST, /* in a way that no other rank's failure explains */
+    OUTCOME_INTERRUPTED,
+    OUTCOME_BAD_INPUT,
+    OUTCOME_INVALID,
+};
+
+/* A trial that has not ended. */
+struct job {
+    int id;
+    struct trial *trial;
+
+    json_t *agents;       /* of the running attempt, or NULL */
+    json_t *awaited;      /* those of them whose group has not ended, by id */
+    json_t *stop_awaited; /* those yet to say how many stop checks their workers have passed */
+    int64_t stop_checks;
+    bool killed;
+    enum outcome outcome;
+    json_t *failure;
+    int64_t last_step;
+
+    enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
+
+    struct save *saves; /* oldest first */
+    json_t *holders;    /* agents that may hold any of them, by id */
+    int64_t settled_through;
+    int write_failures;
+    double write_after_s;
+
+    UT_hash_handle hh;
+};
+
+struct controller {
+    struct run_state *state;
+    const struct experiment *experiment;
+    const struct searcher *searcher;
+    struct twister random;
+
+    struct slot *slots;
+    int slot_count, free_slots;
+    int slots_per_trial; /* 0 until the first agents have joined */
+    struct job *jobs;
+
+    char *stop_reason;
+    bool stop_is_failure;
+
+    double now_s;
+    json_t *records, *commands;
+};
+
+/* controller.c. These take their JSON, and add its "type". */
+void emit_record(struct controller *controller, const char *type, json_t *record);
+void emit_command(struct controller *controller, const char *type, json_t *command);
+void emit_to(struct controller *controller, const json_t *agents, const char *type,
+             json_t *command);
+void emit_say(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
+void stop_run(struct controller *controller, const char *reason, bool is_failure);
+const char *host_of(const struct controller *controller, int agent);
+
+/* Sets of agents are objects from the id as text to the id. */
+void agent_set_add(json_t *set, int agent);
+bool agent_set_has(const json_t *set, int agent);
+bool agent_set_remove(json_t *set, int agent);
+
+/* placement.c */
+void placement_add_agent(struct controller *controller, int agent);
+void placement_lose_agent(struct controller *controller, int agent);
+json_t *placement_find(const struct controller *controller, int count);
+void placement_mark(struct controller *controller, const json_t *slots, bool busy);
+json_t *placement_agents(const struct controller *controller, const json_t *slots);
+void placement_send_starts(struct controller *controller, const json_t *slots,
+                           const json_t *common);
+
+/* attempt.c */
+void attempt_try_start(struct controller *controller, struct job *job);
+void attempt_interrupt(struct controller *controller, struct job *job, bool at_once);
+void attempt_lose_agent(struct controller *controller, struct job *job, int agent);
+void attempt_on_library_used(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_validated(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_damage(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_failure(struct controller *controller, struct job *job, const json_t *event);
+void attempt_clear(struct job *job);
+void attempt_on_stop_checks(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_group_ended(struct controller *controller, struct job *job, const json_t *event);
+void attempt_fail(struct controller *controller, struct job *job, enum outcome outcome, int rank,
+                  int agent, const char *reason);
+
+/* saves.c */
+void saves_on_saved(struct controller *controller, struct job *job, const json_t *event);
+void saves_on_written(struct controller *controller, struct job *job, const json_t *event);
+void saves_on_committed(struct controller *controller, struct job *job, const json_t *event);
+void saves_advance(struct controller *controller, struct job *job);
+void saves_close_attempt(struct controller *controller, struct job *job);
+void saves_lose_agent(struct controller *controller, struct job *job, int agent);
+void saves_drop_all(struct controller *controller, struct job *job);
+void saves_free(struct job *job);
+const struct save *saves_newest_whole(const struct job *job);
+bool saves_are_durable(const struct job *job);
+
+/* retention.c */
+void retention_apply(struct controller *controller, struct trial *trial);
+
+#endif

@@ -1,0 +1,60 @@
+/* Which checkpoints are removed. */
+#include "control/internal.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <math.h>
+
+/* So that a trial can still continue if its newest turns out to be damaged. */
+enum { UNFINISHED_KEEPS = 2 };
+
+/* How many of the trial's good checkpoints outrank `metric`, counting up to `enough`. The first
+ * `earlier` of them win a tie. */
+static int count_better(const struct run_state *state, const struct trial *trial, double metric,
+                        size_t earlier, int enough)
+{
+    int count = 0;
+    JSON_EACH(other, trial->checkpoints) {
+        double theirs = json_double_at(other, "metric");
+        if (count < enough && !json_true_at(other, "damaged"))
+            count += other_index < earlier ? !state_is_better(state, metric, theirs)
+                                           : state_is_better(state, theirs, metric);
+    }
+    return count;
+}
+
+static bool is_among_best(const struct controller *controller, const struct trial *trial,
+                          size_t index)
+{
+    const struct run_state *state = controller->state;
+    double metric = json_double_at(json_array_get(trial->checkpoints, index), "metric");
+    int of_trial = controller->experiment->keep.trial_best;
+    int of_run = controller->experiment->keep.experiment_best;
+    if (isnan(metric))
+        return false;
+    if (count_better(state, trial, metric, index, of_trial) < of_trial)
+        return true;
+    int better = 0;
+    for (int id = 1; id <= state->trial_count && better < of_run; id++) {
+        size_t earlier = id == trial->id ? index : id < trial->id ? SIZE_MAX : 0;
+        better += count_better(state, state_trial(state, id), metric, earlier, of_run);
+    }
+    return better < of_run;
+}
+
+void retention_apply(struct controller *controller, struct trial *trial)
+{
+    int latest = controller->experiment->keep.trial_latest;
+    if (trial->phase != PHASE_COMPLETED && latest < UNFINISHED_KEEPS)
+        latest = UNFINISHED_KEEPS;
+    for (size_t index = json_array_size(trial->checkpoints); index-- > 0;) {
+        const json_t *checkpoint = json_array_get(trial->checkpoints, index);
+        if (json_true_at(checkpoint, "damaged") || latest-- > 0 ||
+            is_among_best(controller, trial, index))
+            continue;
+        json_t *which =
+            json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name"));
+        emit_record(controller, "checkpoint_removed", json_copy(which));
+        emit_command(controller, "remove", which);
+    }
+}

@@ -1,0 +1,240 @@
+/* Saves on their way from the agents' memory to storage.
+ *
+ * A save is whole once every agent of its attempt holds its part. One per trial is written at a
+ * time: the oldest that must be kept, else the newest. Agents are told which to go on holding, and
+ * the newest whole one is always among them. */
+#include "control/internal.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <math.h>
+#include <utlist.h>
+
+enum { WRITE_TRIES_MAX = 5 };
+
+static struct save *find(const struct job *job, const json_t *event)
+{
+    struct save *save;
+    DL_SEARCH_SCALAR(job->saves, save, number, json_int64_at(event, "save"));
+    return save;
+}
+
+static void discard(struct job *job, struct save *save)
+{
+    DL_DELETE(job->saves, save);
+    json_decref(save->slots);
+    json_decref(save->agents);
+    json_decref(save->files);
+    free(save->write_error);
+    free(save);
+}
+
+void saves_free(struct job *job)
+{
+    while (job->saves)
+        discard(job, job->saves);
+}
+
+static struct save *newest_whole(const struct job *job)
+{
+    struct save *newest = NULL;
+    for (struct save *save = job->saves; save; save = save->next)
+        if (save->stage != SAVE_FILLING)
+            newest = save;
+    return newest;
+}
+
+const struct save *saves_newest_whole(const struct job *job)
+{
+    return newest_whole(job);
+}
+
+bool saves_are_durable(const struct job *job)
+{
+    for (const struct save *save = job->saves; save; save = save->next)
+        if (save->stage != SAVE_DURABLE)
+            return false;
+    return true;
+}
+
+static char *name_of(const struct save *save)
+{
+    return xformat("step-%lld-%d.%d", (long long)save->step, (int)(save->number >> 32),
+                   (int)(save->number & INT32_MAX));
+}
+
+/* Lets go of what is no longer needed, here and in the agents. */
+static void prune(struct controller *controller, struct job *job)
+{
+    const struct save *newest = newest_whole(job);
+    json_t *held = json_array();
+    struct save *save;
+    struct save *next;
+    DL_FOREACH_SAFE(job->saves, save, next) {
+        bool spent = save->stage == SAVE_DURABLE || (save->stage == SAVE_WHOLE && !save->keep);
+        bool abandoned = save->stage == SAVE_FILLING && save->number <= job->settled_through;
+        if (abandoned || (spent && save != newest))
+            discard(job, save);
+        else
+            json_array_append_new(held, json_integer(save->number));
+    }
+    emit_to(controller, job->holders, "hold",
+            json_pack("{si sI so}", "trial", job->id, "through", (json_int_t)job->settled_through,
+                      "saves", held));
+}
+
+void saves_close_attempt(struct controller *controller, struct job *job)
+{
+    job->settled_through = save_number(job->trial->attempts, INT32_MAX);
+    if (job->trial->uses_library)
+        prune(controller, job);
+}
+
+void saves_drop_all(struct controller *controller, struct job *job)
+{
+    saves_free(job);
+    saves_close_attempt(controller, job);
+}
+
+static void enter(struct save *save, enum save_stage stage)
+{
+    save->stage = stage;
+    save->answers = 0;
+}
+
+static bool is_last_answer(struct save *save)
+{
+    return ++save->answers == json_object_size(save->agents);
+}
+
+void saves_on_saved(struct controller *controller, struct job *job, const json_t *event)
+{
+    int64_t step = json_int64_at(event, "step");
+    if (!job->agents || json_int64_at(event, "save") <= job->settled_through)
+        return;
+    struct save *save = find(job, event);
+    if (!save) {
+        save = xmalloc(sizeof *save);
+        *save =
+            (struct save){.number = json_int64_at(event, "save"),
+                          .step = step,
+                          .metric = job->trial->validated_step == step ? job->trial->metric : NAN,
+                          .slots = json_incref(job->trial->slots),
+                          .agents = json_incref(job->agents)};
+        DL_APPEND(job->saves, save);
+    }
+    if (step != save->step) {
+        AUTO_FREE char *reason = xformat("saved step %lld while another rank saved step %lld",
+                                         (long long)step, (long long)save->step);
+        attempt_fail(controller, job, OUTCOME_BAD_INPUT, json_int_at(event, "rank"),
+                     json_int_at(event, "agent"), reason);
+        return;
+    }
+    save->keep |= json_true_at(event, "keep");
+    if (is_last_answer(save)) {
+        enter(save, SAVE_WHOLE);
+        job->settled_through = save->number;
+        prune(controller, job);
+    }
+}
+
+void saves_advance(struct controller *controller, struct job *job)
+{
+    struct save *chosen = NULL;
+    for (struct save *save = job->saves; save; save = save->next) {
+        if (save->stage == SAVE_WRITING || save->stage == SAVE_COMMITTING)
+            return;
+        if (save->stage == SAVE_WHOLE && !chosen)
+            chosen = save;
+    }
+    if (!chosen || controller->now_s < job->write_after_s)
+        return;
+    enter(chosen, SAVE_WRITING);
+    json_decref(chosen->files);
+    chosen->files = json_array();
+    AUTO_FREE char *name = name_of(chosen);
+    emit_to(controller, chosen->agents, "write",
+            json_pack("{si sI ss}", "trial", job->id, "save", (json_int_t)chosen->number, "name",
+                      name));
+}
+
+/* Training on with nothing reaching storage would only waste the allocation. */
+static void write_failed(struct controller *controller, struct job *job, struct save *save,
+                         const char *cause)
+{
+    AUTO_FREE char *reason = xformat("trial %d: the checkpoint of step %lld is not saved: %s",
+                                     job->id, (long long)save->step, cause);
+    free(save->write_error);
+    save->write_error = NULL;
+    if (++job->write_failures < WRITE_TRIES_MAX) {
+        double pause_s = ldexp(0.5, job->write_failures - 1);
+        emit_say(controller, "%s; trying again in %g s", reason, pause_s);
+        job->write_after_s = controller->now_s + pause_s;
+        enter(save, SAVE_WHOLE);
+        prune(controller, job);
+        return;
+    }
+    stop_run(controller, reason, true);
+    attempt_interrupt(controller, job, true);
+    job->ending = PHASE_STOPPED;
+    saves_drop_all(controller, job);
+}
+
+void saves_on_written(struct controller *controller, struct job *job, const json_t *event)
+{
+    struct save *save = find(job, event);
+    if (!save || save->stage != SAVE_WRITING)
+        return;
+    json_array_extend(save->files, json_at(event, "files"));
+    if (json_at(event, "error") && !save->write_error)
+        save->write_error = xstrdup(json_text_at(event, "error"));
+    if (!is_last_answer(save))
+        return;
+    if (save->write_error) {
+        write_failed(controller, job, save, save->write_error);
+        return;
+    }
+    enter(save, SAVE_COMMITTING);
+    AUTO_FREE char *name = name_of(save);
+    emit_command(controller, "commit",
+                 json_pack("{si sI ss s{si sI si so}}", "trial", job->id, "save",
+                           (json_int_t)save->number, "name", name, "contents", "trial", job->id,
+                           "step", (json_int_t)save->step, "ranks",
+                           (int)json_array_size(save->slots), "files", json_copy(save->files)));
+}
+
+void saves_on_committed(struct controller *controller, struct job *job, const json_t *event)
+{
+    struct save *save = find(job, event);
+    if (!save || save->stage != SAVE_COMMITTING)
+        return;
+    if (json_at(event, "error")) {
+        write_failed(controller, job, save, json_text_at(event, "error"));
+        return;
+    }
+    AUTO_FREE char *name = name_of(save);
+    emit_record(controller, "checkpoint_committed",
+                json_pack("{si ss sI so*}", "trial", job->id, "name", name, "step",
+                          (json_int_t)save->step, "metric",
+                          isnan(save->metric) ? NULL : json_from_double(save->metric)));
+    enter(save, SAVE_DURABLE);
+    job->write_failures = 0;
+    prune(controller, job);
+    retention_apply(controller, job->trial);
+}
+
+void saves_lose_agent(struct controller *controller, struct job *job, int agent)
+{
+    struct save *save;
+    struct save *next;
+    DL_FOREACH_SAFE(job->saves, save, next) {
+        if (!agent_set_has(save->agents, agent) || save->stage == SAVE_COMMITTING)
+            continue;
+        /* A trial whose last save is gone has that stretch to train again. */
+        if (save->stage != SAVE_DURABLE && job->ending == PHASE_COMPLETED)
+            job->ending = PHASE_PENDING;
+        if (save->stage != SAVE_DURABLE)
+            attempt_interrupt(controller, job, true);
+        discard(job, save);
+    }
+}

@@ -1,0 +1,80 @@
+/* What the journal adds up to. Only state_apply changes it, so the controller, a resumed run and
+ * `dettrain status` cannot disagree. dettrain-run(5) lists the records. */
+#ifndef CONTROL_STATE_H
+#define CONTROL_STATE_H
+
+#include "util/error.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* A run is never PENDING once it has been opened, and never INVALID. */
+enum phase {
+    PHASE_PENDING,
+    PHASE_RUNNING,
+    PHASE_COMPLETED,
+    PHASE_FAILED,
+    PHASE_STOPPED,
+    PHASE_INVALID,
+};
+
+const char *phase_name(enum phase phase);
+
+struct trial {
+    int id;
+    enum phase phase;
+    json_t *hparams;
+    uint32_t seed;
+    bool uses_library;
+
+    int attempts;
+    int restarts;
+    int budget_used;     /* restarts that count against max_restarts */
+    json_t *slots;       /* of the running attempt: indices into the run's slots, in rank order */
+    json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
+    json_t *rollbacks;   /* [attempt, step]: it began after that step; both ascend */
+    json_t *checkpoints; /* {name, step, time, metric, damaged}, oldest first */
+
+    int64_t steps;
+    int64_t validated_step; /* -1 if none */
+    double metric;          /* of that validation */
+};
+
+struct run_state {
+    enum phase phase;
+    char *reason;   /* why it ended, or NULL */
+    json_t *config; /* the public form; NULL before the first start */
+    int epoch;      /* of the leader that last opened it */
+    uint32_t seed;
+    uint64_t random_drawn;
+    json_t
+        *agents; /* {host, node, slots: [{cpus, gpu}], lost...}; a slot's index counts across all */
+    struct trial **trials;
+    int trial_count;
+};
+
+struct run_state *state_create(void);
+void state_destroy(struct run_state *state);
+
+/* Applies a record or a snapshot. `state` is a struct run_state, in the shape of a journal visitor.
+ */
+int state_apply(void *state, const json_t *record, struct error *err);
+
+/* Shares nothing that later records change. */
+json_t *state_snapshot(const struct run_state *state);
+
+/* NULL if there is none. */
+struct trial *state_trial(const struct run_state *state, int id);
+
+/* Whether `a` is a better value of the searcher's metric than `b`. NaN is the worst. */
+bool state_is_better(const struct run_state *state, double a, double b);
+
+const struct trial *state_best_trial(const struct run_state *state);
+
+/* The newest that is not damaged, or NULL. */
+const json_t *trial_latest_checkpoint(const struct trial *trial);
+
+/* The last step of `attempt` that a later attempt did not train again. */
+int64_t trial_kept_through(const struct trial *trial, int attempt);
+
+#endif
