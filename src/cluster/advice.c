@@ -1,0 +1,103 @@
+#include "cluster/advice.h"
+
+#include "util/alloc.h"
+#include "util/json.h"
+#include "util/say.h"
+
+enum { CPUS_PER_GPU = 4 };
+
+#define COUNTED(count) (count), (count) == 1 ? "" : "s"
+
+char *advice_describe(const struct geometry *geometry)
+{
+    return xformat("%d node%s, %d task%s, %d slot%s (%d GPU%s, %d CPU%s)", COUNTED(geometry->nodes),
+                   COUNTED(geometry->tasks), COUNTED(geometry->slots), COUNTED(geometry->gpus),
+                   COUNTED(geometry->cpus));
+}
+
+/* One task per node, with all of that node's share. */
+static char *srun_line(int nodes, int cpus, int gpus, const char *command)
+{
+    char *line = xformat("srun -N%d --ntasks-per-node=1", nodes);
+    if (cpus > 0)
+        xappend(&line, " --cpus-per-task=%d", cpus);
+    if (gpus > 0)
+        xappend(&line, " --gpus-per-node=%d", gpus);
+    xappend(&line, " %s", command);
+    return line;
+}
+
+/* What the job holds on this node, as far as the machine really has it. */
+static int granted_cpus(void)
+{
+    int cpus = launch_variable("SLURM_CPUS_ON_NODE");
+    if (launch_variable("SLURM_CPUS_PER_TASK") > cpus)
+        cpus = launch_variable("SLURM_CPUS_PER_TASK");
+    int online = (int)sysconf(_SC_NPROCESSORS_ONLN);
+    return cpus < online ? cpus : online;
+}
+
+static void advise_on_cpus(const struct geometry *geometry, const struct launch *launch,
+                           const char *command)
+{
+    int cpus = geometry->tightest.cpus;
+    int gpus = geometry->tightest.gpus;
+    int slots = geometry->tightest.slots;
+    bool starved = cpus < slots;
+    bool pinned_by_mpirun = launch->launcher == LAUNCHER_MPIRUN && !launch->job &&
+                            getenv("OMPI_MCA_orte_bound_at_launch") &&
+                            cpus < sysconf(_SC_NPROCESSORS_ONLN);
+    if (!starved && cpus >= granted_cpus() && !pinned_by_mpirun)
+        return;
+
+    int wanted = starved ? slots * (gpus ? CPUS_PER_GPU : 1) : granted_cpus();
+    AUTO_FREE char *line = NULL;
+    if (launch->launcher == LAUNCHER_MPIRUN)
+        line = xformat("mpirun -n %d --bind-to none %s", launch->tasks, command);
+    else if (launch->job)
+        line = srun_line(geometry->nodes, wanted, gpus, command);
+    if (line)
+        say("%s has only %d CPU%s for %d %s%s, which will slow training. Use:\n    %s",
+            geometry->tightest.host, COUNTED(cpus), gpus ? gpus : slots, gpus ? "GPU" : "slot",
+            (gpus ? gpus : slots) == 1 ? "" : "s", line);
+}
+
+static void advise_on_unnamed_gpus(const struct geometry *geometry, const struct launch *launch,
+                                   const json_t *self, const char *command)
+{
+    int devices = (int)json_array_size(json_at(self, "devices"));
+    int granted = launch_variable("SLURM_GPUS_ON_NODE");
+    if (launch->job && (granted > 0 || devices > 0)) {
+        AUTO_FREE char *line =
+            srun_line(geometry->nodes, granted_cpus(), granted > 0 ? granted : devices, command);
+        say("this node has GPUs, but the tasks were given none. To train on them, use:\n    %s",
+            line);
+    } else if (devices > 0 && !getenv("CUDA_VISIBLE_DEVICES")) {
+        AUTO_FREE char *list = xstrdup("0");
+        for (int i = 1; i < devices; i++)
+            xappend(&list, ",%d", i);
+        say("only GPUs named in CUDA_VISIBLE_DEVICES become slots. To train on all, use:\n"
+            "    CUDA_VISIBLE_DEVICES=%s %s",
+            list, command);
+    }
+}
+
+void advice_give(const struct geometry *geometry, const struct launch *launch, const json_t *self,
+                 const struct experiment *experiment, const char *command)
+{
+    int job_nodes = launch_variable("SLURM_JOB_NUM_NODES");
+    if (launch->launcher == LAUNCHER_NONE && job_nodes > 1) {
+        AUTO_FREE char *line = srun_line(job_nodes, granted_cpus(), geometry->gpus, command);
+        say("the job has %d nodes, but without srun dettrain runs on this one alone. Use:\n    %s",
+            job_nodes, line);
+        return;
+    }
+    advise_on_cpus(geometry, launch, command);
+    if (geometry->gpus == 0)
+        advise_on_unnamed_gpus(geometry, launch, self, command);
+    if (geometry->idle_gpus)
+        say("resources.slots_per_node leaves %d GPU%s idle", COUNTED(geometry->idle_gpus));
+    int used = experiment->resources.slots_per_trial;
+    if (used && used < geometry->slots)
+        say("resources.slots_per_trial leaves %d slot%s idle", COUNTED(geometry->slots - used));
+}

@@ -1,0 +1,14 @@
+/* What this task was given, which may be far less than the machine has. */
+#ifndef CLUSTER_ALLOCATION_H
+#define CLUSTER_ALLOCATION_H
+
+#include <jansson.h>
+
+/* Adds to an agent's record:
+ *   cpus      its affinity mask, with the threads of a core, and the cores of a socket, together
+ *   gpus      the tokens of CUDA_VISIBLE_DEVICES
+ *   devices   the NVIDIA devices that it may open. Under device cgroups each task counts its GPUs
+ *             from 0, so a number means the same GPU only where this is the same too */
+void allocation_describe(json_t *record);
+
+#endif
