@@ -1,0 +1,295 @@
+/* The agent's life: finding the leader, carrying out its commands, and leaving nothing behind. */
+#include "agent/group.h"
+#include "agent/leader.h"
+#include "cluster/address.h"
+#include "cluster/allocation.h"
+#include "cluster/process.h"
+#include "store/rundir.h"
+#include "util/alloc.h"
+#include "util/json.h"
+#include "util/say.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <xxhash.h>
+
+/* How long a task whose config is bad looks for a leader whose config is good. */
+static const double DOUBTFUL_PATIENCE_S = 1;
+static const double FINISH_LIMIT_S = 60;
+
+void agent_tell_leader(struct agent *agent, json_t *head, const void *body, size_t size)
+{
+    if (agent->link)
+        link_send(agent->link, head, body, size);
+    else
+        json_decref(head);
+}
+
+void agent_on_progress(void *context)
+{
+    struct agent *agent = context;
+    groups_resume_output(agent);
+    if (!agent->finishing || agent->groups || !mpi_servers_are_gone(agent))
+        return;
+    if ((agent->recorder && !recorder_is_idle(agent->recorder)) || !lane_is_idle(agent->storage))
+        return;
+    /* Closing the link tells the leader that all we had is written. */
+    link_destroy(agent->link);
+    agent->link = NULL;
+    if (console_backlog(agent->console) == 0 && leader_is_done(agent->leader))
+        loop_quit();
+}
+
+static void give_up_waiting(void *context)
+{
+    (void)context;
+    loop_quit();
+}
+
+void agent_finish(struct agent *agent, int status)
+{
+    if (agent->finishing)
+        return;
+    agent->finishing = true;
+    agent->status = status;
+    watch_after(agent->finish_limit,
+                agent->experiment ? agent->experiment->timeouts.shutdown_s : FINISH_LIMIT_S);
+    rendezvous_end(agent->rendezvous);
+    groups_kill_all(agent);
+    mpi_servers_stop(agent);
+    if (agent->recorder)
+        recorder_sync(agent->recorder, NULL, NULL);
+    agent_on_progress(agent);
+}
+
+static void on_stop_signal(struct agent *agent, const char *name, bool insistent)
+{
+    if (agent->finishing && insistent) {
+        loop_quit();
+    } else if (!agent->link) {
+        agent_finish(agent, STATUS_STOPPED);
+    } else {
+        AUTO_FREE char *reason = xformat("%s on %s", name, json_text_at(agent->record, "host"));
+        agent_tell_leader(
+            agent, json_pack("{ss ss sb}", "type", "stop", "reason", reason, "now", insistent),
+            NULL, 0);
+    }
+}
+
+static void on_interrupt(void *context)
+{
+    struct agent *agent = context;
+    on_stop_signal(agent, "SIGINT", agent->interrupted || agent->finishing);
+    agent->interrupted = true;
+}
+
+static void on_terminate(void *agent)
+{
+    on_stop_signal(agent, "SIGTERM", false);
+}
+
+static void on_warning(void *agent)
+{
+    on_stop_signal(agent, "SIGUSR1", false);
+}
+
+static void on_hang_up(void *agent)
+{
+    on_stop_signal(agent, "SIGHUP", false);
+}
+
+static void watch_signals(struct agent *agent)
+{
+    agent->signals[0] = watch_signal(SIGINT, on_interrupt, agent);
+    agent->signals[1] = watch_signal(SIGTERM, on_terminate, agent);
+    agent->signals[2] = watch_signal(SIGUSR1, on_warning, agent);
+    struct sigaction hang_up;
+    bool under_nohup = sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler == SIG_IGN;
+    agent->signals[3] = under_nohup ? NULL : watch_signal(SIGHUP, on_hang_up, agent);
+}
+
+static void on_welcome(struct agent *agent, const struct frame *frame)
+{
+    struct error err;
+    agent->welcome = json_incref(frame->head);
+    agent->dir = json_text_at(agent->welcome, "dir");
+    agent->id = json_int_at(agent->welcome, "agent");
+    agent->experiment = experiment_from_config(json_at(agent->welcome, "config"), &err);
+    if (!agent->experiment || sessions_open(agent, &err) < 0) {
+        say("%s: %s", json_text_at(agent->record, "host"), err.text);
+        agent_finish(agent, STATUS_FAILED);
+        return;
+    }
+    agent->recorder = recorder_create(agent->dir, json_int_at(agent->welcome, "epoch"), agent->id,
+                                      agent_on_progress, agent);
+    if (!agent->leader)
+        link_keep_alive(agent->link, agent->experiment->timeouts.node_s);
+    if (json_true_at(agent->welcome, "hosts_mpi"))
+        mpi_servers_prepare(agent);
+}
+
+static void on_end(struct agent *agent, const struct frame *frame)
+{
+    agent_finish(agent, json_int_at(frame->head, "status"));
+}
+
+static const struct {
+    const char *type;
+    void (*to_agent)(struct agent *agent, const struct frame *frame);
+    void (*to_group)(struct group *group, const struct frame *frame);
+} COMMANDS[] = {
+    {"welcome", .to_agent = on_welcome},
+    {"end", .to_agent = on_end},
+    {"start", .to_agent = group_start},
+    {"hold", .to_agent = shelf_hold},
+    {"write", .to_agent = shelf_write},
+    {"stop", .to_group = group_on_stop},
+    {"stop_at", .to_group = group_on_stop_at},
+    {"kill", .to_group = group_on_kill},
+    {"exchanged", .to_group = group_on_exchanged},
+};
+
+static void lose_leader(struct agent *agent)
+{
+    /* One task is enough to say so. */
+    if (!agent->finishing && agent->options->launch.task == 1)
+        say("lost task 0, which led the run (%s). The run can be continued%s%s",
+            link_fault(agent->link), agent->dir ? " with -o " : "", agent->dir ? agent->dir : "");
+    link_destroy(agent->link);
+    agent->link = NULL;
+    agent_finish(agent, STATUS_STOPPED);
+}
+
+static void on_command(void *context, const struct frame *frame)
+{
+    struct agent *agent = context;
+    if (!frame) {
+        lose_leader(agent);
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(COMMANDS) && !agent->finishing; i++) {
+        if (!json_text_is(frame->head, "type", COMMANDS[i].type))
+            continue;
+        struct group *group = group_find(agent, json_int_at(frame->head, "trial"),
+                                         json_int_at(frame->head, "attempt"));
+        if (COMMANDS[i].to_agent)
+            COMMANDS[i].to_agent(agent, frame);
+        else if (group)
+            COMMANDS[i].to_group(group, frame);
+    }
+}
+
+void agent_attach(struct agent *agent, struct link *link)
+{
+    agent->link = link;
+    link_deliver_to(link, on_command, agent);
+    agent_tell_leader(agent,
+                      json_pack("{ss sO ss}", "type", "hello", "record", agent->record, "met_by",
+                                rendezvous_method(agent->rendezvous)),
+                      NULL, 0);
+}
+
+static void on_rendezvous(void *context, struct link *link, int status, const char *text)
+{
+    struct agent *agent = context;
+    if (text)
+        say("%s", text);
+    if (!link) {
+        agent_finish(agent, status);
+        return;
+    }
+    agent_attach(agent, link);
+    const struct experiment *experiment = agent->options->experiment;
+    if (experiment)
+        link_keep_alive(link, experiment->timeouts.node_s);
+}
+
+static json_t *describe_self(const struct agent_options *options)
+{
+    const struct launch *launch = &options->launch;
+    json_t *record = process_identity();
+    allocation_describe(record);
+    AUTO_FREE char *arguments =
+        xformat("%016" PRIx64, (uint64_t)XXH3_64bits(options->command, strlen(options->command)));
+    json_object_update_new(
+        record,
+        json_pack(
+            "{si ss ss ss ss* si so}", "task", launch->task, "launch", launch->id, "version",
+            PACKAGE_VERSION, "arguments", arguments, "job", launch->job, "incarnation",
+            launch->incarnation, "addresses",
+            address_list(options->experiment ? options->experiment->resources.interfaces : NULL)));
+    return record;
+}
+
+static void take_part(struct agent *agent)
+{
+    const struct agent_options *options = agent->options;
+    if (options->launch.task > 0) {
+        struct rendezvous_seeker seeker = {
+            .record = agent->record,
+            .timeout_s = options->experiment ? options->experiment->timeouts.rendezvous_s
+                                             : DOUBTFUL_PATIENCE_S,
+            .quiet_status = options->experiment ? 0 : STATUS_USAGE,
+            .read_key = rundir_read_key,
+            .fn = on_rendezvous,
+            .context = agent,
+        };
+        rendezvous_seek(agent->rendezvous, &seeker);
+        return;
+    }
+    struct error err;
+    int status = options->experiment ? leader_start(agent, &err) : STATUS_USAGE;
+    if (status != STATUS_DONE) {
+        say("%s", options->experiment ? err.text : options->problem);
+        rendezvous_refuse(agent->rendezvous, status, on_rendezvous, agent);
+    }
+}
+
+static void release(struct agent *agent)
+{
+    rendezvous_destroy(agent->rendezvous);
+    /* Past the limit, lanes may be stuck in what we would free. */
+    if (agent->groups || !leader_is_done(agent->leader))
+        return;
+    leader_destroy(agent->leader);
+    shelf_clear(agent);
+    sessions_close(agent);
+    mpi_servers_destroy(agent);
+    recorder_destroy(agent->recorder);
+    lane_destroy(agent->storage);
+    console_destroy(agent->console);
+    /* The signals stay watched: one that comes now must not change the exit status. */
+    watch_destroy(agent->finish_limit);
+    experiment_destroy(agent->experiment);
+    json_decref(agent->welcome);
+    json_decref(agent->record);
+}
+
+int agent_run(const struct agent_options *options)
+{
+    static struct agent agent;
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    agent.options = options;
+    agent.meeting = (struct meeting){
+        options->output_dir ? options->output_dir : RUNDIR_DEFAULT_PARENT, &options->launch};
+    agent.rendezvous = rendezvous_create(&agent.meeting);
+    agent.record = describe_self(options);
+    uint64_t unique = 0;
+    if (getentropy(&unique, sizeof unique) < 0)
+        unique = (uint64_t)getpid();
+    snprintf(agent.name, sizeof agent.name, "dettrain-%016" PRIx64, unique);
+    agent.console = console_create(agent_on_progress, &agent);
+    agent.storage = lane_create();
+    lane_on_progress(agent.storage, agent_on_progress, &agent);
+    agent.finish_limit = watch_timer(give_up_waiting, &agent);
+
+    take_part(&agent);
+    watch_signals(&agent);
+    loop_run();
+    release(&agent);
+    return agent.status;
+}

@@ -1,0 +1,267 @@
+/* A group prepares (its origin, its MPI server), meets the attempt's other groups, runs its
+ * workers, and has ended when all their trees are gone. */
+#include "agent/group.h"
+
+#include "cluster/address.h"
+#include "util/alloc.h"
+#include "util/json.h"
+#include "util/say.h"
+
+#include <signal.h>
+#include <string.h>
+#include <utlist.h>
+
+static const double PROGRESS_PERIOD_S = 0.1;
+static const char READY_TAG[] = "ready";
+
+struct group *group_find(const struct agent *agent, int trial, int attempt)
+{
+    struct group *group = agent->groups;
+    while (group && (group->trial != trial || group->attempt != attempt))
+        group = group->next;
+    return group;
+}
+
+static void tell_with_body(struct group *group, const char *type, json_t *fields, const void *body,
+                           size_t size)
+{
+    json_t *head =
+        json_pack("{ss si si}", "type", type, "trial", group->trial, "attempt", group->attempt);
+    json_object_update_new(head, fields);
+    agent_tell_leader(group->agent, head, body, size);
+}
+
+void group_tell(struct group *group, const char *type, json_t *fields)
+{
+    tell_with_body(group, type, fields, NULL, 0);
+}
+
+void group_exchange(struct group *group, const char *tag, int index, int count, bool to_root,
+                    const void *bytes, size_t size)
+{
+    tell_with_body(
+        group, "exchange",
+        json_pack("{ss si si sb}", "tag", tag, "index", index, "count", count, "to_root", to_root),
+        bytes, size);
+}
+
+void group_fail(struct group *group, const char *reason)
+{
+    if (!group->ending)
+        worker_report_failure(&group->workers[0], reason, "failed", true);
+}
+
+static void send_progress(void *context)
+{
+    struct group *group = context;
+    if (group->progress)
+        group_tell(group, "progress", group->progress);
+    group->progress = NULL;
+}
+
+void group_note_progress(struct group *group, json_t *news)
+{
+    if (json_int64_at(news, "step") > group->step)
+        group->step = json_int64_at(news, "step");
+    if (group->progress) {
+        json_object_update_recursive(group->progress, news);
+        json_decref(news);
+    } else {
+        group->progress = news;
+        watch_after(group->progress_timer, PROGRESS_PERIOD_S);
+    }
+}
+
+static int64_t hold_at_check(struct group *group)
+{
+    int64_t most = 0;
+    for (int i = 0; i < group->worker_count; i++) {
+        int64_t passed = worker_hold_at_check(&group->workers[i]);
+        most = passed > most ? passed : most;
+    }
+    return most;
+}
+
+static void destroy(void *context)
+{
+    struct group *group = context;
+    struct agent *agent = group->agent;
+    send_progress(group);
+    group_tell(group, "group_ended",
+               json_pack("{sI sI}", "step", (json_int_t)group->step, "checks",
+                         (json_int_t)hold_at_check(group)));
+    DL_DELETE(agent->groups, group);
+    group_mpi_release(group);
+    for (int i = 0; i < group->worker_count; i++)
+        worker_clear(&group->workers[i]);
+    watch_destroy(group->progress_timer);
+    watch_destroy(group->stop_limit);
+    watch_destroy(group->reaper);
+    release_descriptor(&group->port_fd);
+    json_decref(group->mpi_envs);
+    json_decref(group->master);
+    json_decref(group->start);
+    free(group->workers);
+    free(group);
+    if (agent->finishing)
+        recorder_sync(agent->recorder, NULL, NULL);
+    agent_on_progress(agent);
+}
+
+void group_check_ended(struct group *group)
+{
+    for (int i = 0; i < group->worker_count; i++)
+        if (group->workers[i].keeper)
+            return;
+    group->ending = true;
+    /* Later, because our callers are still using the group. */
+    watch_after(group->reaper, 0);
+}
+
+static void signal_workers(struct group *group, int number)
+{
+    for (int i = 0; i < group->worker_count; i++)
+        if (group->workers[i].keeper)
+            keeper_signal(group->workers[i].keeper, number);
+}
+
+void group_on_kill(struct group *group, const struct frame *frame)
+{
+    (void)frame;
+    group->ending = true;
+    signal_workers(group, SIGKILL);
+    group_check_ended(group);
+}
+
+void groups_kill_all(struct agent *agent)
+{
+    for (struct group *group = agent->groups; group; group = group->next)
+        group_on_kill(group, NULL);
+}
+
+void groups_resume_output(struct agent *agent)
+{
+    for (struct group *group = agent->groups; group; group = group->next)
+        for (int i = 0; i < group->worker_count * 2; i++)
+            output_resume(group->workers[i / 2].outputs[i % 2]);
+}
+
+static void on_stop_limit(void *context)
+{
+    struct group *group = context;
+    say("trial %d on %s has not stopped within timeouts.shutdown, and is killed", group->trial,
+        json_text_at(group->agent->record, "host"));
+    group_on_kill(group, NULL);
+}
+
+void group_on_stop(struct group *group, const struct frame *frame)
+{
+    (void)frame;
+    watch_within(group->stop_limit, group->agent->experiment->timeouts.shutdown_s);
+    group_tell(group, "stop_checks", json_pack("{sI}", "checks", (json_int_t)hold_at_check(group)));
+    if (!group->launched)
+        group_on_kill(group, NULL);
+}
+
+void group_on_stop_at(struct group *group, const struct frame *frame)
+{
+    group->stop_at = json_int64_at(frame->head, "check");
+    for (int i = 0; i < group->worker_count; i++)
+        session_send(&group->workers[i], json_incref(frame->head), NULL, 0);
+    /* No rank has ever asked whether to stop. */
+    if (group->stop_at == 0)
+        signal_workers(group, group->agent->experiment->stop_signal);
+}
+
+static void launch(struct group *group)
+{
+    group->launched = true;
+    struct error err;
+    for (int i = 0; i < group->worker_count; i++) {
+        if (worker_start(&group->workers[i], &err) < 0) {
+            worker_report_failure(&group->workers[i], err.text, "failed", true);
+            group_on_kill(group, NULL);
+            return;
+        }
+    }
+}
+
+void group_on_exchanged(struct group *group, const struct frame *frame)
+{
+    const char *tag = json_text_at(frame->head, "tag");
+    if (group->ending)
+        return;
+    if (strcmp(tag, READY_TAG) == 0) {
+        size_t size = 0;
+        const char *first = frame_next_item(frame->body, frame->body_size, &(size_t){0}, &size);
+        if (!group->master)
+            group->master = json_loadb(first, size, 0, NULL);
+        launch(group);
+    } else if (strncmp(tag, "mpi", strlen("mpi")) == 0) {
+        group_mpi_on_exchanged(group, frame);
+    } else {
+        for (int i = 0; i < group->worker_count; i++)
+            session_send(&group->workers[i], json_incref(frame->head), frame->body,
+                         frame->body_size);
+    }
+}
+
+/* The socket stays bound, so that nobody else is given the port, yet lets rank 0 listen on it. */
+static int choose_master(struct group *group, struct error *err)
+{
+    int port;
+    if ((group->port_fd = address_bind_any(&port, err)) < 0)
+        return -1;
+    setsockopt(group->port_fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    group->master = json_pack("{ss si}", "address",
+                              group->node_count > 1 ? json_text_at(group->agent->welcome, "address")
+                                                    : "127.0.0.1",
+                              "port", port);
+    return 0;
+}
+
+void group_prepared(struct group *group)
+{
+    if (--group->preparations > 0 || group->ending)
+        return;
+    int index = json_int_at(group->start, "agent_index");
+    int count = json_int_at(group->start, "agent_count");
+    struct error err;
+    if (index == 0 && choose_master(group, &err) < 0) {
+        group_fail(group, err.text);
+    } else if (count == 1) {
+        launch(group);
+    } else {
+        AUTO_FREE char *text = group->master ? json_to_text(group->master, 0) : NULL;
+        group_exchange(group, READY_TAG, index, count, false, text, text ? strlen(text) : 0);
+    }
+}
+
+void group_start(struct agent *agent, const struct frame *frame)
+{
+    json_t *start = frame->head;
+    struct group *group = xmalloc(sizeof *group);
+    *group = (struct group){
+        .agent = agent,
+        .start = json_incref(start),
+        .trial = json_int_at(start, "trial"),
+        .attempt = json_int_at(start, "attempt"),
+        .size = json_int_at(start, "size"),
+        .local_slots = json_at(start, "local_slots"),
+        .port_fd = -1,
+        .stop_at = -1,
+        .stop_limit = watch_timer(on_stop_limit, group),
+        .reaper = watch_timer(destroy, group),
+        .progress_timer = watch_timer(send_progress, group),
+        .preparations = 2,
+    };
+    DL_APPEND(agent->groups, group);
+    JSON_EACH(run, json_at(start, "node_sizes"))
+        group->node_count += (int)json_integer_value(json_array_get(run, 1));
+    group->workers = xcalloc(json_array_size(group->local_slots), sizeof *group->workers);
+    JSON_EACH(slot, group->local_slots)
+        if (json_int_at(slot, "agent") == agent->id)
+            worker_init(&group->workers[group->worker_count++], group, (int)slot_index);
+    group_mpi_prepare(group);
+    shelf_prepare(group);
+}

@@ -1,0 +1,119 @@
+/* A group is the workers of one attempt that this agent runs. */
+#ifndef AGENT_GROUP_H
+#define AGENT_GROUP_H
+
+#include "agent/internal.h"
+#include "agent/keeper.h"
+#include "agent/output.h"
+#include "format/worker.h"
+
+struct worker {
+    struct group *group;
+    const json_t *slot;
+    int rank, local_rank;
+    int cross_rank, cross_size;
+    int device;
+
+    struct keeper *keeper; /* NULL before it starts, and once its tree is gone */
+    struct output *outputs[2];
+
+    /* libdettrain */
+    struct session *session;
+    int page_fd, restore_fd;
+    struct worker_page *page;
+    int64_t saves;
+    int64_t exchanges[2]; /* global, local */
+};
+
+struct group {
+    struct agent *agent;
+    json_t *start; /* the command: see placement_send_starts */
+    int trial, attempt;
+    int size, node_count;
+    const json_t *local_slots; /* of the attempt on this node, other agents' too */
+    struct worker *workers;
+    int worker_count;
+
+    int preparations; /* still under way */
+    bool launched, ending;
+    int port_fd;      /* holds MASTER_PORT */
+    json_t *master;   /* {address, port} */
+    json_t *mpi_envs; /* variables for each of the node's ranks */
+    struct mpi_server *mpi;
+    int fences;
+
+    int64_t stop_at; /* -1 until agreed */
+    struct watch *stop_limit, *reaper;
+
+    int64_t step;
+    json_t *progress; /* what the leader has yet to hear */
+    struct watch *progress_timer;
+
+    struct group *prev, *next;
+};
+
+/* group.c */
+struct group *group_find(const struct agent *agent, int trial, int attempt);
+void group_start(struct agent *agent, const struct frame *frame);
+void group_on_stop(struct group *group, const struct frame *frame);
+void group_on_stop_at(struct group *group, const struct frame *frame);
+void group_on_kill(struct group *group, const struct frame *frame);
+void group_on_exchanged(struct group *group, const struct frame *frame);
+void groups_kill_all(struct agent *agent);
+void groups_resume_output(struct agent *agent);
+
+/* Sends the leader an event about this attempt. Takes `fields`. */
+void group_tell(struct group *group, const char *type, json_t *fields);
+void group_exchange(struct group *group, const char *tag, int index, int count, bool to_root,
+                    const void *bytes, size_t size);
+/* Fails the attempt for a reason of our own. */
+void group_fail(struct group *group, const char *reason);
+void group_prepared(struct group *group);
+void group_check_ended(struct group *group);
+/* Takes `news`: any of step, total and metrics. */
+void group_note_progress(struct group *group, json_t *news);
+
+/* group_mpi.c */
+void mpi_servers_prepare(struct agent *agent);
+void mpi_servers_stop(struct agent *agent);
+bool mpi_servers_are_gone(const struct agent *agent);
+void mpi_servers_destroy(struct agent *agent);
+/* Sets mpi_envs, then calls group_prepared. */
+void group_mpi_prepare(struct group *group);
+void group_mpi_on_exchanged(struct group *group, const struct frame *frame);
+void group_mpi_release(struct group *group);
+
+/* worker.c */
+void worker_init(struct worker *worker, struct group *group, int local_rank);
+int worker_start(struct worker *worker, struct error *err);
+void worker_report_failure(struct worker *worker, const char *reason, const char *verdict,
+                           bool primary);
+/* Makes the worker wait at its next stop check, and returns how many it has passed. */
+int64_t worker_hold_at_check(struct worker *worker);
+void worker_clear(struct worker *worker);
+
+/* worker_env.c */
+/* This process's variables, less those that describe the launch around us. */
+json_t *worker_base_environment(void);
+json_t *worker_environment(const struct worker *worker);
+/* The GPUs that the worker sees, and the place of its own among them. */
+json_t *worker_gpus(const struct worker *worker, int *device);
+
+/* session.c */
+int sessions_open(struct agent *agent, struct error *err);
+void sessions_close(struct agent *agent);
+/* Takes `head`. Does nothing if the worker is not connected. */
+void session_send(struct worker *worker, json_t *head, const void *body, size_t size);
+/* Handles whatever the worker has sent, and disconnects it. */
+void session_end(struct worker *worker);
+
+/* shelf.c: the saves that this agent holds in memory */
+/* Takes the frame's descriptor. */
+void shelf_add(struct worker *worker, struct frame *frame);
+void shelf_hold(struct agent *agent, const struct frame *frame);
+void shelf_write(struct agent *agent, const struct frame *frame);
+/* Gives each worker its restore_fd and makes the trial's directory, then calls group_prepared. */
+void shelf_prepare(struct group *group);
+void shelf_clear(struct agent *agent);
+
+#endif

@@ -1,0 +1,37 @@
+/* The agent's end of a keeper: see keeper_main.c. */
+#ifndef AGENT_KEEPER_H
+#define AGENT_KEEPER_H
+
+#include "util/error.h"
+
+#include <jansson.h>
+
+enum { KEEPER_AGENT_FD = 3, KEEPER_EXTRA_FD = 4 };
+
+struct keeper_exit {
+    int wait_status;
+    bool killed_by_us;
+    const char *unstartable; /* why the program could not be run, or NULL */
+};
+
+struct keeper_spec {
+    const json_t *argv, *env;
+    const json_t *cpus;  /* or NULL */
+    const char *scratch; /* or NULL */
+    int stdio[3];
+    int extra_fd; /* the program's KEEPER_EXTRA_FD, or -1 */
+
+    /* Each is called once, in this order; the first may be NULL. The keeper is then freed. */
+    void (*on_exit)(void *context, const struct keeper_exit *exit);
+    void (*on_empty)(void *context);
+    void *context;
+};
+
+struct keeper;
+
+struct keeper *keeper_start(const struct keeper_spec *spec, struct error *err);
+
+/* Signals the program's process group. SIGKILL ends the whole tree. */
+void keeper_signal(struct keeper *keeper, int number);
+
+#endif

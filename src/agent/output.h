@@ -1,0 +1,23 @@
+/* One of a worker's two output streams, on its way to the console and the logs. */
+#ifndef AGENT_OUTPUT_H
+#define AGENT_OUTPUT_H
+
+#include "agent/console.h"
+#include "agent/recorder.h"
+
+struct output;
+
+/* Leaves the end for the worker in *write_fd. With a `tag` other than "", text is passed on in
+ * whole lines. */
+struct output *output_create(struct console *console, struct recorder *recorder,
+                             struct stream_source source, const char *tag, int *write_fd,
+                             struct error *err);
+
+/* Reading pauses while the console or the logs are far behind, which makes the worker wait. Call
+ * this when they have made progress. */
+void output_resume(struct output *output);
+
+/* Passes on whatever is left first. */
+void output_destroy(struct output *output);
+
+#endif

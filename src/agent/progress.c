@@ -1,0 +1,116 @@
+#include "agent/progress.h"
+
+#include "util/alloc.h"
+#include "util/clock.h"
+#include "util/json.h"
+#include "util/say.h"
+
+#include <math.h>
+
+enum { METRICS_SHOWN_MAX = 6 };
+static const double LINE_GAP_FIRST_S = 1, LINE_GAP_MAX_S = 300;
+
+struct progress {
+    struct console *console;
+    json_t *trials;     /* by id: the news so far, and where its rate is measured from */
+    const json_t *last; /* the trial with news that no lasting line has shown */
+    double next_line_s, line_gap_s;
+};
+
+struct progress *progress_create(struct console *console)
+{
+    struct progress *progress = xmalloc(sizeof *progress);
+    *progress = (struct progress){console, json_object(), .line_gap_s = LINE_GAP_FIRST_S};
+    return progress;
+}
+
+void progress_destroy(struct progress *progress)
+{
+    json_decref(progress->trials);
+    free(progress);
+}
+
+static void append_time_left(char **line, const json_t *trial, int64_t step, int64_t total)
+{
+    int64_t gained = step - json_int64_at(trial, "first_step");
+    if (gained <= 0 || step >= total)
+        return;
+    double spent_s = clock_steady_s() - json_double_at(trial, "first_s");
+    long left_s = lround(spent_s / (double)gained * (double)(total - step));
+    xappend(line, ", %ld:%02ld:%02ld left", left_s / 3600, left_s / 60 % 60, left_s % 60);
+}
+
+static char *describe(const json_t *trial)
+{
+    int64_t step = json_int64_at(trial, "step");
+    int64_t total = json_int64_at(trial, "total");
+    char *line = xformat("trial %d: step %lld", json_int_at(trial, "trial"), (long long)step);
+    if (total > 0)
+        xappend(&line, "/%lld (%.0f%%)", (long long)total,
+                floor(100.0 * (double)step / (double)total));
+    append_time_left(&line, trial, step, total);
+    int shown = 0;
+    const char *group;
+    json_t *metrics;
+    json_object_foreach(json_at(trial, "metrics"), group, metrics) {
+        const char *name;
+        json_t *value;
+        json_object_foreach(metrics, name, value)
+            if (shown++ < METRICS_SHOWN_MAX)
+                xappend(&line, ", %.40s %.4g", name, json_to_double(value));
+    }
+    return say_defuse(line, false);
+}
+
+static void print_line(struct progress *progress)
+{
+    AUTO_FREE char *line = describe(progress->last);
+    say("%s", line);
+    progress->last = NULL;
+}
+
+void progress_update(struct progress *progress, const json_t *news)
+{
+    AUTO_FREE char *id = xformat("%d", json_int_at(news, "trial"));
+    if (json_int_at(json_object_get(progress->trials, id), "attempt") !=
+        json_int_at(news, "attempt")) {
+        progress->last = NULL;
+        json_object_set_new(progress->trials, id, json_object());
+    }
+    json_t *trial = json_object_get(progress->trials, id);
+    json_object_update_recursive(trial, (json_t *)news);
+    if (!json_at(trial, "step"))
+        return;
+    double now_s = clock_steady_s();
+    if (!json_at(trial, "first_s"))
+        json_object_update_new(
+            trial, json_pack("{sf sO}", "first_s", now_s, "first_step", json_at(trial, "step")));
+    progress->last = trial;
+    if (console_is_live(progress->console)) {
+        AUTO_FREE char *line = describe(trial);
+        console_show_status(progress->console, line);
+    } else if (now_s >= progress->next_line_s) {
+        print_line(progress);
+        progress->next_line_s = now_s + progress->line_gap_s;
+        progress->line_gap_s = fmin(progress->line_gap_s * 2, LINE_GAP_MAX_S);
+    }
+}
+
+json_t *progress_summary(const struct progress *progress)
+{
+    json_t *summary = json_object();
+    const char *id;
+    json_t *trial;
+    json_object_foreach(progress->trials, id, trial)
+        json_object_set_new(summary, id,
+                            json_pack("{sO sO* sO*}", "attempt", json_at(trial, "attempt"), "step",
+                                      json_at(trial, "step"), "total", json_at(trial, "total")));
+    return summary;
+}
+
+void progress_end(struct progress *progress)
+{
+    if (progress->last)
+        print_line(progress);
+    console_show_status(progress->console, NULL);
+}

@@ -1,0 +1,178 @@
+#include "agent/scribe.h"
+
+#include "agent/liveness.h"
+#include "control/controller.h"
+#include "loop/lane.h"
+#include "loop/loop.h"
+#include "store/rundir.h"
+#include "util/alloc.h"
+#include "util/clock.h"
+#include "util/json.h"
+
+#include <math.h>
+
+/* What the lane is doing. It does one thing at a time. */
+struct errand {
+    json_t *records, *commands;
+    json_t *snapshot; /* to start a new segment from, or NULL */
+    json_t *pulse;
+    bool failed, wants_roll;
+    struct error err;
+};
+
+struct scribe {
+    struct opened_run *run;
+    struct controller *controller;
+    struct scribe_hooks hooks;
+    json_t *records, *commands; /* for the next errand */
+    struct errand errand;
+    bool pulse_is_due, failed;
+    struct lane *lane;
+    struct watch *flush, *pulse, *wake;
+};
+
+static void run_errand(void *context)
+{
+    struct scribe *scribe = context;
+    struct errand *errand = &scribe->errand;
+    struct journal *journal = scribe->run->journal;
+    if (json_array_size(errand->records))
+        errand->failed = journal_commit(journal, errand->records, &errand->err) < 0;
+    if (errand->snapshot && !errand->failed)
+        errand->failed = journal_roll(journal, errand->snapshot, &errand->err) < 0;
+    if (errand->pulse && !errand->failed)
+        errand->failed = journal_check_lead(journal, &errand->err) < 0;
+    if (errand->pulse && !errand->failed)
+        rundir_write_pulse(scribe->run->dir, errand->pulse, NULL);
+    errand->wants_roll = journal_wants_roll(journal);
+}
+
+static void carry_out(struct scribe *scribe, json_t *commands)
+{
+    JSON_EACH(command, commands)
+        scribe->hooks.carry_out(scribe->hooks.context, command);
+    json_decref(commands);
+}
+
+static void errand_done(void *context)
+{
+    struct scribe *scribe = context;
+    struct errand *errand = &scribe->errand;
+    json_decref(errand->records);
+    json_decref(errand->snapshot);
+    json_decref(errand->pulse);
+    errand->records = NULL;
+    scribe->failed = errand->failed;
+    if (scribe->failed) {
+        json_decref(errand->commands);
+        scribe->hooks.on_failure(scribe->hooks.context, errand->err.text);
+    } else {
+        carry_out(scribe, errand->commands);
+        watch_after(scribe->flush, 0);
+    }
+}
+
+static json_t *take(json_t **array)
+{
+    json_t *taken = *array;
+    *array = json_array();
+    return taken;
+}
+
+static void flush(void *context)
+{
+    struct scribe *scribe = context;
+    bool busy = !lane_is_idle(scribe->lane);
+    bool unrecorded =
+        json_array_size(scribe->records) || (busy && json_array_size(scribe->errand.records));
+    if (scribe->failed)
+        return;
+    if (!unrecorded)
+        carry_out(scribe, take(&scribe->commands));
+    if (busy || (!unrecorded && !scribe->pulse_is_due))
+        return;
+
+    json_t *pulse = NULL;
+    if (scribe->pulse_is_due)
+        pulse = json_pack("{si sf so}", "epoch", scribe->run->state->epoch, "time", clock_wall_s(),
+                          "trials", scribe->hooks.progress(scribe->hooks.context));
+    scribe->pulse_is_due = false;
+    scribe->errand = (struct errand){
+        .records = take(&scribe->records),
+        .commands = take(&scribe->commands),
+        .snapshot = scribe->errand.wants_roll ? state_snapshot(scribe->run->state) : NULL,
+        .pulse = pulse,
+    };
+    lane_submit(scribe->lane, run_errand, errand_done, scribe);
+}
+
+void scribe_submit(struct scribe *scribe, json_t *event)
+{
+    json_auto_t *owned = event;
+    json_auto_t *commands = json_array();
+    if (scribe->failed)
+        return;
+    double now_s = clock_wall_s();
+    controller_handle(scribe->controller, owned, now_s, scribe->records, commands);
+    JSON_EACH(command, commands) {
+        /* Workers may be waiting for the memory that a hold frees, and it rests on no record. */
+        if (json_text_is(command, "type", "hold"))
+            scribe->hooks.carry_out(scribe->hooks.context, command);
+        else
+            json_array_append(scribe->commands, command);
+    }
+    watch_within(scribe->flush, 0);
+    double wake_s = controller_wake_time(scribe->controller);
+    if (isfinite(wake_s))
+        watch_after(scribe->wake, wake_s - now_s);
+}
+
+static void on_wake(void *scribe)
+{
+    scribe_submit(scribe, json_pack("{ss}", "type", "wake"));
+}
+
+static void on_pulse(void *context)
+{
+    struct scribe *scribe = context;
+    if (scribe->run->state->phase != PHASE_RUNNING)
+        return;
+    scribe->pulse_is_due = true;
+    watch_after(scribe->pulse, LIVENESS_PULSE_S);
+    flush(scribe);
+}
+
+struct scribe *scribe_create(struct opened_run *run, const struct experiment *experiment,
+                             const struct scribe_hooks *hooks)
+{
+    struct scribe *scribe = xmalloc(sizeof *scribe);
+    *scribe = (struct scribe){.run = run,
+                              .controller = controller_create(run->state, experiment),
+                              .hooks = *hooks,
+                              .records = json_array(),
+                              .commands = json_array(),
+                              .lane = lane_create(),
+                              .flush = watch_timer(flush, scribe),
+                              .pulse = watch_timer(on_pulse, scribe),
+                              .wake = watch_timer(on_wake, scribe)};
+    lane_on_progress(scribe->lane, hooks->on_idle, hooks->context);
+    watch_after(scribe->pulse, LIVENESS_PULSE_S);
+    return scribe;
+}
+
+void scribe_destroy(struct scribe *scribe)
+{
+    lane_destroy(scribe->lane);
+    watch_destroy(scribe->flush);
+    watch_destroy(scribe->pulse);
+    watch_destroy(scribe->wake);
+    controller_destroy(scribe->controller);
+    json_decref(scribe->records);
+    json_decref(scribe->commands);
+    free(scribe);
+}
+
+bool scribe_is_idle(const struct scribe *scribe)
+{
+    return lane_is_idle(scribe->lane);
+}

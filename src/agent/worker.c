@@ -1,0 +1,156 @@
+/* One worker: starting it, and judging its exit. */
+#include "agent/group.h"
+#include "config/command.h"
+#include "loop/child.h"
+#include "store/rundir.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+void worker_init(struct worker *worker, struct group *group, int local_rank)
+{
+    *worker = (struct worker){
+        .group = group,
+        .slot = json_array_get(group->local_slots, (size_t)local_rank),
+        .rank = json_int_at(group->start, "first_rank") + local_rank,
+        .local_rank = local_rank,
+        .page_fd = -1,
+        .restore_fd = -1,
+    };
+    json_decref(worker_gpus(worker, &worker->device));
+    int nodes_before = json_int_at(group->start, "node_index");
+    JSON_EACH(run, json_at(group->start, "node_sizes")) {
+        int nodes = (int)json_integer_value(json_array_get(run, 1));
+        int earlier = nodes < nodes_before ? nodes : nodes_before;
+        nodes_before -= earlier;
+        if (json_integer_value(json_array_get(run, 0)) > local_rank) {
+            worker->cross_size += nodes;
+            worker->cross_rank += earlier;
+        }
+    }
+}
+
+void worker_clear(struct worker *worker)
+{
+    session_end(worker);
+    if (worker->page)
+        munmap(worker->page, sizeof *worker->page);
+    release_descriptor(&worker->page_fd);
+    release_descriptor(&worker->restore_fd);
+}
+
+static int64_t checks_passed(const struct worker *worker)
+{
+    return worker->page ? (int64_t)(atomic_load(&worker->page->stop_checks) / WORKER_ONE_CHECK) : 0;
+}
+
+int64_t worker_hold_at_check(struct worker *worker)
+{
+    if (!worker->page)
+        return 0;
+    return (int64_t)(atomic_fetch_or(&worker->page->stop_checks, WORKER_STOP_PENDING) /
+                     WORKER_ONE_CHECK);
+}
+
+void worker_report_failure(struct worker *worker, const char *reason, const char *verdict,
+                           bool primary)
+{
+    /* During a stop, its peers cannot reach the agreed step without it. */
+    int64_t stop_at = worker->group->stop_at;
+    int64_t passed = checks_passed(worker);
+    bool needed = stop_at < 0 ? passed > 0 : stop_at > 0 && passed <= stop_at;
+    group_tell(worker->group, "worker_failed",
+               json_pack("{si so ss sb sb}", "rank", worker->rank, "reason",
+                         json_from_message(reason), "verdict", verdict, "primary", primary,
+                         "needed", needed));
+}
+
+static void on_program_exit(void *context, const struct keeper_exit *exit)
+{
+    struct worker *worker = context;
+    int status = exit->wait_status;
+    /* Its last saves and its own verdict come first. */
+    session_end(worker);
+    if (exit->unstartable) {
+        worker_report_failure(worker, exit->unstartable, "bad_input", true);
+    } else if (status != 0 && !exit->killed_by_us) {
+        /* Libraries answer a lost peer with an exit code, an abort or a broken pipe. */
+        bool primary =
+            WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
+        AUTO_FREE char *how = child_describe_status(status);
+        AUTO_FREE char *reason =
+            xformat("%s %s", WIFSIGNALED(status) ? "killed by" : "ended with", how);
+        worker_report_failure(worker, reason, "failed", primary);
+    }
+}
+
+static void close_outputs(struct worker *worker)
+{
+    for (int i = 0; i < 2; i++) {
+        output_destroy(worker->outputs[i]);
+        worker->outputs[i] = NULL;
+    }
+}
+
+static void on_tree_gone(void *context)
+{
+    struct worker *worker = context;
+    worker->keeper = NULL;
+    close_outputs(worker);
+    group_check_ended(worker->group);
+}
+
+static int make_page(struct worker *worker, struct error *err)
+{
+    void *page = MAP_FAILED;
+    worker->page_fd = memfd_create("dettrain-page", MFD_CLOEXEC);
+    if (worker->page_fd >= 0 && ftruncate(worker->page_fd, sizeof *worker->page) == 0)
+        page = mmap(NULL, sizeof *worker->page, PROT_READ | PROT_WRITE, MAP_SHARED, worker->page_fd,
+                    0);
+    if (page == MAP_FAILED)
+        return error_sys(err, "cannot share memory with a worker");
+    worker->page = page;
+    return 0;
+}
+
+static json_t *command_for(const struct worker *worker, json_t *env)
+{
+    const struct group *group = worker->group;
+    AUTO_FREE char *trial_dir = rundir_trial_path(group->agent->dir, group->trial);
+    json_auto_t *builtins =
+        json_pack("{ss si sO si si}", "trial_dir", trial_dir, "trial_id", group->trial, "seed",
+                  json_at(group->start, "seed"), "slots", group->size, "nodes", group->node_count);
+    return command_argv(group->agent->experiment, json_at(group->start, "hparams"), builtins, env);
+}
+
+int worker_start(struct worker *worker, struct error *err)
+{
+    const struct group *group = worker->group;
+    const struct agent *agent = group->agent;
+    json_auto_t *env = worker_environment(worker);
+    json_auto_t *argv = command_for(worker, env);
+    struct keeper_spec spec = {.argv = argv,
+                               .env = env,
+                               .cpus = json_at(worker->slot, "cpus"),
+                               .stdio = {worker->rank == 0 ? STDIN_FILENO : -1, -1, -1},
+                               .extra_fd = -1,
+                               .on_exit = on_program_exit,
+                               .on_empty = on_tree_gone,
+                               .context = worker};
+    AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
+    for (int fd = 1; fd <= 2; fd++) {
+        struct stream_source source = {group->trial, group->attempt, worker->rank, fd};
+        worker->outputs[fd - 1] =
+            output_create(agent->console, agent->recorder, source, tag, &spec.stdio[fd], err);
+    }
+    if (worker->outputs[0] && worker->outputs[1] && make_page(worker, err) == 0)
+        worker->keeper = keeper_start(&spec, err);
+    release_descriptor(&spec.stdio[1]);
+    release_descriptor(&spec.stdio[2]);
+    if (!worker->keeper)
+        close_outputs(worker);
+    return worker->keeper ? 0 : -1;
+}

@@ -1,0 +1,110 @@
+/* dettrain status */
+#include "agent/liveness.h"
+#include "cli/commands.h"
+#include "cli/reading.h"
+#include "store/rundir.h"
+#include "util/alloc.h"
+#include "util/json.h"
+
+#include <stdio.h>
+
+static json_t *describe_trial(const struct run_view *view, const struct trial *trial, bool live,
+                              const json_t *pulse)
+{
+    AUTO_FREE char *id = xformat("%d", trial->id);
+    AUTO_FREE char *dir = rundir_trial_path(view->dir, trial->id);
+    const json_t *recent = json_object_get(json_at(pulse, "trials"), id);
+    int64_t steps = trial->steps;
+    if (json_int_at(recent, "attempt") == trial->attempts && json_int64_at(recent, "step") > steps)
+        steps = json_int64_at(recent, "step");
+    enum phase phase = !live && trial->phase <= PHASE_RUNNING ? PHASE_STOPPED : trial->phase;
+    return json_pack("{si ss sO? sI sI si so? ss sO?}", "id", trial->id, "state", phase_name(phase),
+                     "hparams", trial->hparams, "seed", (json_int_t)trial->seed, "steps",
+                     (json_int_t)steps, "restarts", trial->restarts, "metric",
+                     trial->validated_step < 0 ? NULL : json_from_double(trial->metric), "dir", dir,
+                     "failure", trial->failure);
+}
+
+static json_t *describe_run(const struct run_view *view)
+{
+    const struct run_state *state = view->state;
+    bool ended = liveness_has_ended(state, view->header);
+    json_auto_t *pulse = NULL;
+    bool live = view->header && !ended && liveness_guess(view->dir, view->header, &pulse);
+    enum phase phase = live                           ? PHASE_RUNNING
+                       : state->phase > PHASE_RUNNING ? state->phase
+                                                      : PHASE_STOPPED;
+    const char *reason = live                           ? NULL
+                         : state->phase > PHASE_RUNNING ? state->reason
+                                                        : "its agents are gone";
+    json_t *trials = json_array();
+    for (int i = 0; i < state->trial_count; i++)
+        json_array_append_new(trials, describe_trial(view, state->trials[i], live, pulse));
+    const struct trial *best = state_best_trial(state);
+    return json_pack("{sO? ss ss? sO? sO? sO? sI so? so}", "name", json_at(state->config, "name"),
+                     "state", phase_name(phase), "reason", reason, "leader",
+                     json_at(view->header, "leader.host"), "job",
+                     json_at(view->header, "leader.job"), "metric_name",
+                     json_at(state->config, "searcher.metric"), "seed", (json_int_t)state->seed,
+                     "best_trial", best ? json_integer(best->id) : NULL, "trials", trials);
+}
+
+static void print_trial(const json_t *trial)
+{
+    AUTO_FREE char *metric =
+        json_at(trial, "metric") ? xformat("%.6g", json_double_at(trial, "metric")) : xstrdup("-");
+    AUTO_FREE char *hparams = json_to_text(json_at(trial, "hparams"), 0);
+    printf("%5d  %-9s  %9lld  %8d  %15s  ", json_int_at(trial, "id"), json_text_at(trial, "state"),
+           (long long)json_int64_at(trial, "steps"), json_int_at(trial, "restarts"), metric);
+    reading_print_text(hparams ? hparams : "");
+    if (json_at(trial, "failure")) {
+        printf("\n       last failure: rank %d on ", json_int_at(trial, "failure.rank"));
+        reading_print_text(json_text_at(trial, "failure.host"));
+        printf(": ");
+        reading_print_text(json_text_at(trial, "failure.reason"));
+    }
+    printf("\n");
+}
+
+static void print_run(const json_t *run)
+{
+    AUTO_FREE char *line =
+        xformat("%s: %s", json_at(run, "name") ? json_text_at(run, "name") : "run",
+                json_text_at(run, "state"));
+    if (json_at(run, "reason"))
+        xappend(&line, " (%s)", json_text_at(run, "reason"));
+    if (json_text_is(run, "state", "running"))
+        xappend(&line, ", led by %s", json_text_at(run, "leader"));
+    if (json_at(run, "job"))
+        xappend(&line, ", job %s", json_text_at(run, "job"));
+    reading_print_text(line);
+    AUTO_FREE char *heading =
+        xformat("%5s  %-9s  %9s  %8s  %15s  hyperparameters", "trial", "state", "steps", "restarts",
+                json_text_at(run, "metric_name"));
+    printf("\n\n");
+    reading_print_text(heading);
+    printf("\n");
+    JSON_EACH(trial, json_at(run, "trials"))
+        print_trial(trial);
+}
+
+static int show(const struct run_view *view, const void *as_json, struct error *err)
+{
+    (void)err;
+    json_auto_t *run = describe_run(view);
+    if (*(const bool *)as_json)
+        reading_print_json(json_incref(run), true);
+    else
+        print_run(run);
+    return STATUS_DONE;
+}
+
+int cmd_status(int argc, char **argv)
+{
+    bool as_json = false;
+    const struct cli_option options[] = {
+        {"json", 0, NULL, "print one JSON object", .flag = &as_json},
+        {0},
+    };
+    return reading_run(argc, argv, "status DIR", options, show, &as_json);
+}
