@@ -40,9 +40,6 @@ struct backend_settings {
     int (*broadcast)(struct dettrain *run, enum dettrain_scope scope, void *data, size_t size);
 };
 
-#define BACKEND_TIMEOUT_MESSAGE                                                                    \
-    "%s did not finish within timeouts.collective (%g s): another rank is stuck or gone"
-
 struct backend {
     const struct backend_ops *ops;
     struct backend_settings settings;
@@ -61,8 +58,9 @@ struct backend_ops {
     void *(*allocate)(struct backend *backend, size_t size);
     /* To or from host memory, after all earlier work. Waits. */
     int (*copy)(struct backend *backend, void *to, const void *from, size_t size);
-    int (*zero)(void *memory, size_t size, void *stream);
-    int (*add)(float *to, const float *from, size_t count, void *stream);
+    int (*zero)(struct backend *backend, void *memory, size_t size, void *stream);
+    /* On `update_stream`. */
+    int (*add)(struct backend *backend, float *to, const float *from, size_t count);
 
     /* Waits until the device is done with a ticket, to be filled for the next `submit`. */
     struct ticket *(*take_ticket)(struct backend *backend);

@@ -1,22 +1,15 @@
 /* CPUs and MPI. An all-reduce is a reduce-scatter followed by an allgather; with the update between
  * the two, each rank runs the optimizer on its own part alone, and no more is sent. */
 #include "train/backend.h"
-
-#include "util/clock.h"
+#include "train/patience.h"
 
 #include <mpi.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
 enum { CACHE_LINE_FLOATS = 16, HUGE_PAGE_BYTES = 2 << 20 };
-
-/* A wait polls, then offers its core to ranks that may share it, and at last sleeps. */
-static const double YIELD_AFTER_S = 20e-6;
-static const double SLEEP_AFTER_S = 20e-3;
-static const double SLEEP_S = 50e-6;
 
 struct cpu {
     struct backend backend;
@@ -90,20 +83,14 @@ static int check(int code, const char *what)
 /* Finishes the first `count` requests, whose start gave `code`. */
 static int await(struct cpu *cpu, int code, int count, const char *what)
 {
-    double timeout_s = cpu->backend.settings.timeout_s;
-    double start = clock_steady_s();
+    double since_s = clock_steady_s();
     while (code == MPI_SUCCESS) {
         int done = 0;
         code = MPI_Testall(count, cpu->requests, &done, MPI_STATUSES_IGNORE);
         if (done)
             break;
-        double waited = clock_steady_s() - start;
-        if (waited > timeout_s)
-            return dettrain_set_error(BACKEND_TIMEOUT_MESSAGE, what, timeout_s);
-        if (waited > SLEEP_AFTER_S)
-            clock_sleep(SLEEP_S);
-        else if (waited > YIELD_AFTER_S)
-            sched_yield();
+        if (keep_waiting(&cpu->backend, since_s, what) < 0)
+            return -1;
     }
     return check(code, what);
 }
@@ -115,6 +102,9 @@ static int start_mpi(struct cpu *cpu)
     MPI_Finalized(&ended);
     if (ended)
         return dettrain_set_error("MPI has ended: a process can call dettrain_train() only once");
+    /* Left to itself, Open MPI sends a large MPI_Ireduce among a few ranks in pieces of 8 KiB,
+     * which takes nine times as long. */
+    setenv("OMPI_MCA_coll_libnbc_ireduce_algorithm", "binomial", 0);
     if (!started && check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level), "MPI_Init") < 0)
         return -1;
     cpu->started_mpi = !started;
@@ -192,16 +182,16 @@ static int copy(struct backend *backend, void *to, const void *from, size_t size
     return 0;
 }
 
-static int zero(void *memory, size_t size, void *stream)
+static int zero(struct backend *backend, void *memory, size_t size, void *stream)
 {
-    (void)stream;
+    (void)backend, (void)stream;
     memset(memory, 0, size);
     return 0;
 }
 
-static int add(float *to, const float *from, size_t count, void *stream)
+static int add(struct backend *backend, float *to, const float *from, size_t count)
 {
-    (void)stream;
+    (void)backend;
     for (size_t i = 0; i < count; i++)
         to[i] += from[i];
     return 0;

@@ -16,7 +16,8 @@ size_t metrics_row_bytes(const struct trainer *trainer)
 int metrics_reset(struct trainer *trainer)
 {
     struct backend *backend = trainer->backend;
-    return backend->ops->zero(trainer->metric_rows, metrics_row_bytes(trainer), backend->stream);
+    return backend->ops->zero(backend, trainer->metric_rows, metrics_row_bytes(trainer),
+                              backend->stream);
 }
 
 int metrics_report(struct trainer *trainer, const struct metrics *metrics, int64_t step,

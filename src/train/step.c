@@ -34,16 +34,16 @@ static int finish_bucket(const struct dettrain_stepper *stepper, struct span buc
     if (!trainer->aggregated)
         return update_bucket(trainer, trainer->gradients, bucket);
 
-    const struct backend_ops *ops = trainer->backend->ops;
-    void *stream = trainer->backend->update_stream;
+    struct backend *backend = trainer->backend;
     float *aggregated = trainer->aggregated + bucket.first;
-    if (ops->add(aggregated, trainer->gradients + bucket.first, bucket.count, stream) < 0)
+    if (backend->ops->add(backend, aggregated, trainer->gradients + bucket.first, bucket.count) < 0)
         return -1;
     if (!stepper->updates)
         return 0;
     if (update_bucket(trainer, trainer->aggregated, bucket) < 0)
         return -1;
-    return ops->zero(aggregated, bucket.count * sizeof(float), stream);
+    return backend->ops->zero(backend, aggregated, bucket.count * sizeof(float),
+                              backend->update_stream);
 }
 
 int dettrain_gradients_ready(const struct dettrain_batch *batch, size_t parameter, void *stream)
@@ -69,10 +69,11 @@ static int issue_training(void *context)
     const struct dettrain_stepper *stepper = context;
     const struct trainer *trainer = stepper->trainer;
     const struct dettrain_batch *batch = &stepper->batch;
+    struct backend *backend = trainer->backend;
     size_t gradient_bytes = trainer->layout.floats * sizeof(float);
     int result = batch->count > 0 ? trainer->model->train(trainer->model->context, batch)
-                                  : trainer->backend->ops->zero(trainer->gradients, gradient_bytes,
-                                                                batch->stream);
+                                  : backend->ops->zero(backend, trainer->gradients, gradient_bytes,
+                                                       batch->stream);
     return result < 0 ? -1 : dettrain_gradients_ready(batch, 0, batch->stream);
 }
 

@@ -35,7 +35,8 @@ struct dettrain_batch {
 
 #define DETTRAIN_OPTIMIZER_STATES_MAX 4
 
-/* A stretch of all parameters laid end to end, with zeros between them. */
+/* A stretch of all parameters laid end to end, with zeros between them. It is aligned to 64 bytes,
+ * and its count is a multiple of 16. */
 struct dettrain_update {
     size_t count;
     float *weights;
