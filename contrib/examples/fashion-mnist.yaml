@@ -14,7 +14,8 @@ data:
     labels: /usr/share/datasets/fashion-mnist/t10k-labels-idx1-ubyte.gz
 hyperparameters:
   hidden: [512, 512]
-  learning_rate: 5e-4
+  learning_rate: 2e-3
+  learning_rate_decay: 5e-3
   global_batch_size: 128
 searcher:
   name: single

@@ -15,15 +15,22 @@
 #define ADAM_DECAY2 0.001F /* 1 - beta2 */
 #define ADAM_EPSILON 1e-8F
 
-/* The corrections for the averages' start at 0. */
+/* The learning rate is initial / (1 + decay * earlier updates). It does not depend on the length of
+ * the run, which can therefore be raised later. */
+struct schedule {
+    float initial, decay;
+};
+
+/* One update's factors, which correct for the averages' start at 0. */
 struct adam {
     float rate;
     float unbias;
 };
 
-ADAM_FUNCTION struct adam adam_at(double learning_rate, int64_t number)
+ADAM_FUNCTION struct adam adam_at(struct schedule schedule, int64_t number)
 {
-    struct adam adam = {(float)learning_rate / -expm1f((float)number * log1pf(-ADAM_DECAY1)),
+    float rate = schedule.initial / (1 + schedule.decay * (float)(number - 1));
+    struct adam adam = {rate / -expm1f((float)number * log1pf(-ADAM_DECAY1)),
                         1 / sqrtf(-expm1f((float)number * log1pf(-ADAM_DECAY2)))};
     return adam;
 }

@@ -41,16 +41,23 @@ static int read_hidden(struct mlp *mlp, const struct dettrain_value *hparams)
     return 0;
 }
 
+static int read_rate(const struct dettrain_value *hparams, const char *name, double value,
+                     float *rate)
+{
+    if (dettrain_get_double(hparams, name, &value) < 0)
+        return -1;
+    *rate = (float)value;
+    return value < 0 ? dettrain_set_error("%s must not be negative, as %g is", name, value) : 0;
+}
+
 static int read_hparams(struct mlp *mlp, const struct dettrain_value *hparams, int64_t *batch_size)
 {
-    mlp->learning_rate = DEFAULT_LEARNING_RATE;
+    struct schedule *schedule = &mlp->learning_rate;
     *batch_size = DEFAULT_BATCH_SIZE;
-    if (dettrain_get_double(hparams, "learning_rate", &mlp->learning_rate) < 0 ||
+    if (read_rate(hparams, "learning_rate", DEFAULT_LEARNING_RATE, &schedule->initial) < 0 ||
+        read_rate(hparams, "learning_rate_decay", 0, &schedule->decay) < 0 ||
         dettrain_get_int(hparams, "global_batch_size", batch_size) < 0)
         return -1;
-    if (mlp->learning_rate < 0)
-        return dettrain_set_error("learning_rate must not be negative, as %g is",
-                                  mlp->learning_rate);
     if (*batch_size < 1)
         return dettrain_set_error("global_batch_size must be at least 1, not %" PRId64,
                                   *batch_size);

@@ -2,6 +2,7 @@
 #ifndef MLP_MLP_H
 #define MLP_MLP_H
 
+#include "adam.h"
 #include "data.h"
 
 #include <dettrain/train.h>
@@ -17,7 +18,7 @@ struct mlp {
     int widths[LAYERS_MAX + 1]; /* layer i turns widths[i] values into widths[i + 1] */
     /* Each layer's matrix [outputs][inputs], then its biases. */
     struct dettrain_parameter parameters[2 * LAYERS_MAX];
-    double learning_rate;
+    struct schedule learning_rate;
     uint64_t random;
     const struct dettrain_info *info;
     void *workspace; /* the engine's */
