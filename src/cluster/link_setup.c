@@ -57,7 +57,7 @@ static unsigned offer_key(SSL *session, const char *hint, char *identity,
     return give_key(session, identity, key, capacity);
 }
 
-static SSL *new_session(struct endpoint *endpoint)
+static SSL *new_session(struct endpoint *endpoint, enum bufferevent_ssl_state role)
 {
     if (!endpoint->tls && (endpoint->tls = SSL_CTX_new(TLS_method()))) {
         SSL_CTX_set_app_data(endpoint->tls, endpoint);
@@ -66,8 +66,10 @@ static SSL *new_session(struct endpoint *endpoint)
         SSL_CTX_set_psk_server_callback(endpoint->tls, give_key);
         SSL_CTX_set_psk_client_callback(endpoint->tls, offer_key);
         SSL_CTX_set_num_tickets(endpoint->tls, 0);
-        /* No certificate is trusted, so a peer that offers one instead of the key fails. */
-        SSL_CTX_set_verify(endpoint->tls, SSL_VERIFY_PEER, NULL);
+        /* No certificate is trusted, so a listener that offers one instead of the key fails. Our
+         * own has none to offer, and would refuse every key if it verified. */
+        if (role == BUFFEREVENT_SSL_CONNECTING)
+            SSL_CTX_set_verify(endpoint->tls, SSL_VERIFY_PEER, NULL);
     }
     return SSL_new(endpoint->tls);
 }
@@ -101,7 +103,7 @@ static void on_handshake(struct bufferevent *stream, short what, void *context)
 static int shake_hands(struct endpoint *endpoint, int fd, enum bufferevent_ssl_state role)
 {
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    SSL *session = new_session(endpoint);
+    SSL *session = new_session(endpoint, role);
     struct bufferevent *stream =
         session ? bufferevent_openssl_socket_new(loop_base(), fd, session, role,
                                                  BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS)
