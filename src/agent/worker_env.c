@@ -201,11 +201,13 @@ static void set_network(json_t *env, const struct worker *worker)
 static void set_mpi(json_t *env, const struct worker *worker)
 {
     json_object_update(env, json_array_get(worker->group->mpi_envs, (size_t)worker->local_rank));
-    /* Else Open MPI 4 ignores a server that is not its own, and makes each worker a world. */
-    set(env, "OMPI_MCA_schizo", "ompi");
     if (worker->group->size == 1) {
-        set(env, "OMPI_MCA_ess", "singleton");
+        /* Open MPI 4 runs alone only where it sees no step of srun. */
+        json_object_del(env, "SLURM_STEP_ID");
         set(env, "OMPI_MCA_ess_singleton_isolated", "1");
+    } else {
+        /* Else Open MPI 4 ignores a server that is not its own, and makes each worker a world. */
+        set(env, "OMPI_MCA_schizo", "ompi");
     }
     /* It costs nothing on a core of one's own, and saves a time slice per message on a shared one.
      */
