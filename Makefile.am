@@ -26,7 +26,7 @@ EXTRA_DIST =
 
 # Check suites: add a program to UNIT_TESTS and give it $(UNIT_LIBS).
 UNIT_TESTS =
-UNIT_LIBS = tests/unit/libmain.la $(CHECK_LIBS)
+UNIT_LIBS = tests/unit/libmain.la src/util/libutil.la $(CHECK_LIBS)
 
 include src/util/local.mk
 include src/format/local.mk

@@ -9,3 +9,7 @@ src_control_libcontrol_la_SOURCES = \
 	src/control/searcher.c src/control/searcher.h \
 	src/control/single.c \
 	src/control/state.c src/control/state.h
+
+UNIT_TESTS += tests/unit/controller
+tests_unit_controller_SOURCES = tests/unit/controller.c
+tests_unit_controller_LDADD = src/control/libcontrol.la src/config/libconfig.la $(UNIT_LIBS)

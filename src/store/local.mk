@@ -6,3 +6,7 @@ src_store_libstore_la_SOURCES = \
 	src/store/rundir.c src/store/rundir.h \
 	src/store/stream.c src/store/stream.h
 src_store_libstore_la_LIBADD = $(XXHASH_LIBS)
+
+UNIT_TESTS += tests/unit/journal
+tests_unit_journal_SOURCES = tests/unit/journal.c
+tests_unit_journal_LDADD = src/store/libstore.la $(UNIT_LIBS)

@@ -1,3 +1,4 @@
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -5,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Only a failing test waits this long, so it is generous to busy machines.
-TIMEOUT_S = 120.0
+TIMEOUT_S = float(os.environ.get("TEST_TIMEOUT_S", "120"))
 
 
 def wait_until(probe: Callable[[], T | None], what: str, timeout_s: float = TIMEOUT_S) -> T:
