@@ -22,7 +22,7 @@ dist_man_MANS =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = src/README
 
 # Check suites: add a program to UNIT_TESTS and give it $(UNIT_LIBS).
 UNIT_TESTS =

@@ -13,3 +13,5 @@ bin_dettrain_LDADD = \
 	src/agent/libagent.la src/cluster/libcluster.la src/store/libstore.la \
 	src/control/libcontrol.la src/config/libconfig.la src/loop/libloop.la \
 	src/format/libformat.la src/util/libutil.la
+
+dist_man_MANS += man/dettrain.1

@@ -19,3 +19,4 @@ libdettrain_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex
 include_HEADERS += src/include/dettrain.h
 pkginclude_HEADERS += src/include/dettrain/sequencer.h src/include/dettrain/shard.h
 pkgconfig_DATA += dettrain.pc
+dist_man_MANS += man/libdettrain.3

@@ -10,3 +10,5 @@ src_store_libstore_la_LIBADD = $(XXHASH_LIBS)
 UNIT_TESTS += tests/unit/journal
 tests_unit_journal_SOURCES = tests/unit/journal.c
 tests_unit_journal_LDADD = src/store/libstore.la $(UNIT_LIBS)
+
+dist_man_MANS += man/dettrain-run.5
