@@ -36,6 +36,10 @@ include src/control/local.mk
 include src/store/local.mk
 include src/cluster/local.mk
 include src/agent/local.mk
+include src/agent/saves.mk
+include src/agent/warm.mk
+include src/compat/local.mk
+include src/python/local.mk
 include src/cli/local.mk
 include src/client/local.mk
 include src/train/local.mk

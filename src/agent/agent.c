@@ -1,6 +1,7 @@
 /* The agent's life: finding the leader, carrying out its commands, and leaving nothing behind. */
 #include "agent/group.h"
 #include "agent/leader.h"
+#include "agent/warm.h"
 #include "cluster/address.h"
 #include "cluster/allocation.h"
 #include "cluster/process.h"
@@ -32,7 +33,7 @@ void agent_on_progress(void *context)
 {
     struct agent *agent = context;
     groups_resume_output(agent);
-    if (!agent->finishing || agent->groups || !mpi_servers_are_gone(agent))
+    if (!agent->finishing || agent->groups || !mpi_servers_are_gone(agent) || !warm_is_gone(agent))
         return;
     if ((agent->recorder && !recorder_is_idle(agent->recorder)) || !lane_is_idle(agent->storage))
         return;
@@ -60,6 +61,7 @@ void agent_finish(struct agent *agent, int status)
     rendezvous_end(agent->rendezvous);
     groups_kill_all(agent);
     mpi_servers_stop(agent);
+    warm_stop(agent);
     if (agent->recorder)
         recorder_sync(agent->recorder, NULL, NULL);
     agent_on_progress(agent);
@@ -212,8 +214,13 @@ static json_t *describe_self(const struct agent_options *options)
     const struct launch *launch = &options->launch;
     json_t *record = process_identity();
     allocation_describe(record);
+    const char *identity = options->identity ? options->identity : options->command;
     AUTO_FREE char *arguments =
-        xformat("%016" PRIx64, (uint64_t)XXH3_64bits(options->command, strlen(options->command)));
+        xformat("%016" PRIx64, (uint64_t)XXH3_64bits(identity, strlen(identity)));
+    if (options->slots)
+        json_object_set_new(record, "wants_slots", json_integer(options->slots));
+    if (options->own_node)
+        json_object_set_new(record, "own_node", json_true());
     json_object_update_new(
         record,
         json_pack(
@@ -258,6 +265,7 @@ static void release(struct agent *agent)
     shelf_clear(agent);
     sessions_close(agent);
     mpi_servers_destroy(agent);
+    warm_destroy(agent);
     recorder_destroy(agent->recorder);
     lane_destroy(agent->storage);
     console_destroy(agent->console);
@@ -276,6 +284,8 @@ int agent_run(const struct agent_options *options)
     agent.options = options;
     agent.meeting = (struct meeting){
         options->output_dir ? options->output_dir : RUNDIR_DEFAULT_PARENT, &options->launch};
+    if (options->meeting_place)
+        agent.meeting.place = options->meeting_place;
     agent.rendezvous = rendezvous_create(&agent.meeting);
     agent.record = describe_self(options);
     uint64_t unique = 0;

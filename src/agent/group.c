@@ -2,7 +2,7 @@
  * workers, and has ended when all their trees are gone. */
 #include "agent/group.h"
 
-#include "cluster/address.h"
+#include "agent/warm.h"
 #include "util/alloc.h"
 #include "util/json.h"
 #include "util/say.h"
@@ -97,7 +97,7 @@ static void destroy(void *context)
     watch_destroy(group->progress_timer);
     watch_destroy(group->stop_limit);
     watch_destroy(group->reaper);
-    release_descriptor(&group->port_fd);
+    warm_release(group);
     json_decref(group->mpi_envs);
     json_decref(group->master);
     json_decref(group->start);
@@ -206,30 +206,13 @@ void group_on_exchanged(struct group *group, const struct frame *frame)
     }
 }
 
-/* The socket stays bound, so that nobody else is given the port, yet lets rank 0 listen on it. */
-static int choose_master(struct group *group, struct error *err)
-{
-    int port;
-    if ((group->port_fd = address_bind_any(&port, err)) < 0)
-        return -1;
-    setsockopt(group->port_fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    group->master = json_pack("{ss si}", "address",
-                              group->node_count > 1 ? json_text_at(group->agent->welcome, "address")
-                                                    : "127.0.0.1",
-                              "port", port);
-    return 0;
-}
-
 void group_prepared(struct group *group)
 {
     if (--group->preparations > 0 || group->ending)
         return;
     int index = json_int_at(group->start, "agent_index");
     int count = json_int_at(group->start, "agent_count");
-    struct error err;
-    if (index == 0 && choose_master(group, &err) < 0) {
-        group_fail(group, err.text);
-    } else if (count == 1) {
+    if (count == 1) {
         launch(group);
     } else {
         AUTO_FREE char *text = group->master ? json_to_text(group->master, 0) : NULL;
@@ -253,7 +236,7 @@ void group_start(struct agent *agent, const struct frame *frame)
         .stop_limit = watch_timer(on_stop_limit, group),
         .reaper = watch_timer(destroy, group),
         .progress_timer = watch_timer(send_progress, group),
-        .preparations = 2,
+        .preparations = 3,
     };
     DL_APPEND(agent->groups, group);
     JSON_EACH(run, json_at(start, "node_sizes"))
@@ -264,4 +247,5 @@ void group_start(struct agent *agent, const struct frame *frame)
             worker_init(&group->workers[group->worker_count++], group, (int)slot_index);
     group_mpi_prepare(group);
     shelf_prepare(group);
+    warm_prepare(group);
 }

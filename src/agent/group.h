@@ -5,7 +5,7 @@
 #include "agent/internal.h"
 #include "agent/keeper.h"
 #include "agent/output.h"
-#include "format/worker.h"
+#include "agent/session.h"
 
 struct worker {
     struct group *group;
@@ -16,6 +16,9 @@ struct worker {
 
     struct keeper *keeper; /* NULL before it starts, and once its tree is gone */
     struct output *outputs[2];
+    void *hook_state;
+    bool failed;
+    int wait_status;
 
     /* libdettrain */
     struct session *session;
@@ -36,8 +39,9 @@ struct group {
 
     int preparations; /* still under way */
     bool launched, ending;
-    int port_fd;      /* holds MASTER_PORT */
-    json_t *master;   /* {address, port} */
+    int port_fd;    /* holds MASTER_PORT */
+    json_t *master; /* {address, port} */
+    struct warm_group *warm;
     json_t *mpi_envs; /* variables for each of the node's ranks */
     struct mpi_server *mpi;
     int fences;
@@ -98,22 +102,5 @@ json_t *worker_base_environment(void);
 json_t *worker_environment(const struct worker *worker);
 /* The GPUs that the worker sees, and the place of its own among them. */
 json_t *worker_gpus(const struct worker *worker, int *device);
-
-/* session.c */
-int sessions_open(struct agent *agent, struct error *err);
-void sessions_close(struct agent *agent);
-/* Takes `head`. Does nothing if the worker is not connected. */
-void session_send(struct worker *worker, json_t *head, const void *body, size_t size);
-/* Handles whatever the worker has sent, and disconnects it. */
-void session_end(struct worker *worker);
-
-/* shelf.c: the saves that this agent holds in memory */
-/* Takes the frame's descriptor. */
-void shelf_add(struct worker *worker, struct frame *frame);
-void shelf_hold(struct agent *agent, const struct frame *frame);
-void shelf_write(struct agent *agent, const struct frame *frame);
-/* Gives each worker its restore_fd and makes the trial's directory, then calls group_prepared. */
-void shelf_prepare(struct group *group);
-void shelf_clear(struct agent *agent);
 
 #endif

@@ -31,6 +31,7 @@ struct agent {
     struct held_save *shelf;
     struct sessions *sessions;
     struct mpi_servers *mpi_servers;
+    struct warm_pool *warm;
 
     struct watch *signals[4];
     bool interrupted;
@@ -48,7 +49,7 @@ void agent_attach(struct agent *agent, struct link *link);
 /* Ends the workers, writes everything out, then leaves the loop. The first status stands. */
 void agent_finish(struct agent *agent, int status);
 
-/* Call it when anything that agent_finish waits for may have ended. `agent` is a struct agent. */
-void agent_on_progress(void *agent);
+/* Call it, with the agent, when anything that agent_finish waits for may have ended. */
+void agent_on_progress(void *context);
 
 #endif

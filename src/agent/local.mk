@@ -6,7 +6,6 @@ src_agent_libagent_la_SOURCES = \
 	src/agent/group.c src/agent/group.h \
 	src/agent/group_mpi.c \
 	src/agent/internal.h \
-	src/agent/keeper.c src/agent/keeper.h \
 	src/agent/leader.c src/agent/leader.h \
 	src/agent/liveness.c src/agent/liveness.h \
 	src/agent/members.c \
@@ -15,15 +14,10 @@ src_agent_libagent_la_SOURCES = \
 	src/agent/progress.c src/agent/progress.h \
 	src/agent/recorder.c src/agent/recorder.h \
 	src/agent/scribe.c src/agent/scribe.h \
-	src/agent/session.c \
-	src/agent/shelf.c \
 	src/agent/worker.c \
 	src/agent/worker_env.c
 
-pkglibexec_PROGRAMS += libexec/dettrain/keeper libexec/dettrain/pmix-server
-
-libexec_dettrain_keeper_SOURCES = src/agent/keeper_main.c
-libexec_dettrain_keeper_LDADD = src/format/libformat.la src/util/libutil.la
+pkglibexec_PROGRAMS += libexec/dettrain/pmix-server
 
 libexec_dettrain_pmix_server_SOURCES = src/agent/pmix_main.c
 libexec_dettrain_pmix_server_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CFLAGS:-I%=-isystem %)

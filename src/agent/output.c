@@ -10,9 +10,7 @@
 enum { LINE_BYTES_MAX = 4 << 20, BACKLOG_BYTES_MAX = 16 << 20 };
 
 struct output {
-    struct console *console;
-    struct recorder *recorder;
-    struct stream_source source;
+    struct output_spec spec;
     char *tag;
     int fd;
     struct watch *readable;
@@ -25,8 +23,10 @@ static void pass_on(struct output *output, const char *bytes, size_t size)
 {
     if (size == 0)
         return;
-    console_write(output->console, output->source.fd, output, output->tag, bytes, size);
-    recorder_add(output->recorder, STREAM_LOGS, output->source, bytes, size);
+    if (output->spec.console)
+        console_write(output->spec.console, output->spec.source.fd, output, output->tag, bytes,
+                      size);
+    recorder_add(output->spec.recorder, STREAM_LOGS, output->spec.source, bytes, size);
 }
 
 static void release_held(struct output *output)
@@ -38,6 +38,7 @@ static void release_held(struct output *output)
 
 static void take(struct output *output, const char *bytes, size_t size)
 {
+    output->spec.tap(output->spec.context, output->spec.source.fd, bytes, size);
     const char *newline = memrchr(bytes, '\n', size);
     size_t whole = newline ? (size_t)(newline + 1 - bytes) : 0;
     output->redrawing =
@@ -63,8 +64,9 @@ static bool read_once(struct output *output)
 
 static bool wants_input(const struct output *output)
 {
-    return !output->closed && console_backlog(output->console) < BACKLOG_BYTES_MAX &&
-           recorder_backlog(output->recorder) < BACKLOG_BYTES_MAX;
+    return !output->closed &&
+           (!output->spec.console || console_backlog(output->spec.console) < BACKLOG_BYTES_MAX) &&
+           recorder_backlog(output->spec.recorder) < BACKLOG_BYTES_MAX;
 }
 
 static void on_readable(void *context)
@@ -81,9 +83,7 @@ void output_resume(struct output *output)
         watch_start(output->readable);
 }
 
-struct output *output_create(struct console *console, struct recorder *recorder,
-                             struct stream_source source, const char *tag, int *write_fd,
-                             struct error *err)
+struct output *output_create(const struct output_spec *spec, int *write_fd, struct error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0) {
@@ -93,10 +93,8 @@ struct output *output_create(struct console *console, struct recorder *recorder,
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     *write_fd = ends[1];
     struct output *output = xmalloc(sizeof *output);
-    *output = (struct output){.console = console,
-                              .recorder = recorder,
-                              .source = source,
-                              .tag = xstrdup(tag),
+    *output = (struct output){.spec = *spec,
+                              .tag = xstrdup(spec->tag),
                               .fd = ends[0],
                               .readable = watch_readable(ends[0], on_readable, output),
                               .held = evbuffer_new()};
@@ -112,8 +110,8 @@ void output_destroy(struct output *output)
         continue;
     bool unfinished = evbuffer_get_length(output->held) > 0 || output->redrawing;
     release_held(output);
-    if (unfinished && *output->tag)
-        console_write(output->console, output->source.fd, output, output->tag, "\n", 1);
+    if (unfinished && *output->tag && output->spec.console)
+        console_write(output->spec.console, output->spec.source.fd, output, output->tag, "\n", 1);
     watch_destroy(output->readable);
     evbuffer_free(output->held);
     close(output->fd);

@@ -7,11 +7,18 @@
 
 struct output;
 
-/* Leaves the end for the worker in *write_fd. With a `tag` other than "", text is passed on in
- * whole lines. */
-struct output *output_create(struct console *console, struct recorder *recorder,
-                             struct stream_source source, const char *tag, int *write_fd,
-                             struct error *err);
+struct output_spec {
+    struct console *console; /* NULL keeps it from there */
+    struct recorder *recorder;
+    struct stream_source source;
+    const char *tag; /* unless it is "", text is passed on in whole lines */
+    /* Sees the bytes as they come. */
+    void (*tap)(void *context, int fd, const char *bytes, size_t size);
+    void *context;
+};
+
+/* Leaves the end for the worker in *write_fd. */
+struct output *output_create(const struct output_spec *spec, int *write_fd, struct error *err);
 
 /* Reading pauses while the console or the logs are far behind, which makes the worker wait. Call
  * this when they have made progress. */

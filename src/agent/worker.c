@@ -1,5 +1,6 @@
 /* One worker: starting it, and judging its exit. */
 #include "agent/group.h"
+#include "agent/warm.h"
 #include "config/command.h"
 #include "loop/child.h"
 #include "store/rundir.h"
@@ -74,9 +75,11 @@ static void on_program_exit(void *context, const struct keeper_exit *exit)
     int status = exit->wait_status;
     /* Its last saves and its own verdict come first. */
     session_end(worker);
+    worker->failed = status != 0 && !exit->killed_by_us;
+    worker->wait_status = status;
     if (exit->unstartable) {
         worker_report_failure(worker, exit->unstartable, "bad_input", true);
-    } else if (status != 0 && !exit->killed_by_us) {
+    } else if (worker->failed) {
         /* Libraries answer a lost peer with an exit code, an abort or a broken pipe. */
         bool primary =
             WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
@@ -93,6 +96,17 @@ static void close_outputs(struct worker *worker)
         output_destroy(worker->outputs[i]);
         worker->outputs[i] = NULL;
     }
+    const struct worker_hooks *hooks = worker->group->agent->options->hooks;
+    if (hooks)
+        hooks->on_end(worker->hook_state, worker->failed, worker->wait_status);
+}
+
+static void on_output(void *context, int fd, const char *bytes, size_t size)
+{
+    struct worker *worker = context;
+    const struct worker_hooks *hooks = worker->group->agent->options->hooks;
+    if (hooks)
+        hooks->on_output(worker->hook_state, fd, bytes, size);
 }
 
 static void on_tree_gone(void *context)
@@ -126,12 +140,31 @@ static json_t *command_for(const struct worker *worker, json_t *env)
     return command_argv(group->agent->experiment, json_at(group->start, "hparams"), builtins, env);
 }
 
+static void consult_hooks(struct worker *worker, struct worker_plan *plan)
+{
+    const struct group *group = worker->group;
+    const struct worker_hooks *hooks = group->agent->options->hooks;
+    struct worker_facts facts = {.rank = worker->rank,
+                                 .local_rank = worker->local_rank,
+                                 .size = group->size,
+                                 .local_size = (int)json_array_size(group->local_slots),
+                                 .attempt = group->attempt,
+                                 .restarts = json_int_at(group->start, "restarts"),
+                                 .storage = group->agent->storage};
+    if (hooks)
+        worker->hook_state = hooks->before_start(hooks->context, &facts, plan);
+}
+
 int worker_start(struct worker *worker, struct error *err)
 {
     const struct group *group = worker->group;
     const struct agent *agent = group->agent;
     json_auto_t *env = worker_environment(worker);
     json_auto_t *argv = command_for(worker, env);
+    AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
+    struct worker_plan plan = {argv, env, {{.tag = tag}, {.tag = tag}}};
+    consult_hooks(worker, &plan);
+
     struct keeper_spec spec = {.argv = argv,
                                .env = env,
                                .cpus = json_at(worker->slot, "cpus"),
@@ -140,14 +173,17 @@ int worker_start(struct worker *worker, struct error *err)
                                .on_exit = on_program_exit,
                                .on_empty = on_tree_gone,
                                .context = worker};
-    AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
     for (int fd = 1; fd <= 2; fd++) {
-        struct stream_source source = {group->trial, group->attempt, worker->rank, fd};
-        worker->outputs[fd - 1] =
-            output_create(agent->console, agent->recorder, source, tag, &spec.stdio[fd], err);
+        struct output_spec output = {.console = plan.console[fd - 1].hidden ? NULL : agent->console,
+                                     .recorder = agent->recorder,
+                                     .source = {group->trial, group->attempt, worker->rank, fd},
+                                     .tag = plan.console[fd - 1].tag,
+                                     .tap = on_output,
+                                     .context = worker};
+        worker->outputs[fd - 1] = output_create(&output, &spec.stdio[fd], err);
     }
     if (worker->outputs[0] && worker->outputs[1] && make_page(worker, err) == 0)
-        worker->keeper = keeper_start(&spec, err);
+        worker->keeper = warm_start(worker, &spec, err);
     release_descriptor(&spec.stdio[1]);
     release_descriptor(&spec.stdio[2]);
     if (!worker->keeper)

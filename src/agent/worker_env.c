@@ -114,6 +114,16 @@ static void set_trial(json_t *env, const struct worker *worker)
     const char *path = json_string_value(json_object_get(env, "PATH"));
     AUTO_FREE char *longer = xformat("%s:%s", path ? path : "/usr/bin:/bin", child_bin_dir());
     set(env, "PATH", longer);
+}
+
+/* After the user's variables, which may replace PYTHONPATH. */
+static void set_python(json_t *env)
+{
+    AUTO_FREE char *path = child_libexec_path("python");
+    const char *theirs = json_string_value(json_object_get(env, "PYTHONPATH"));
+    if (theirs && *theirs)
+        xappend(&path, ":%s", theirs);
+    set(env, "PYTHONPATH", path);
     suggest(env, "PYTHONUNBUFFERED", "1");
 }
 
@@ -220,6 +230,7 @@ json_t *worker_environment(const struct worker *worker)
     set_ranks(env, worker);
     set_trial(env, worker);
     command_apply_variables(worker->group->agent->experiment, env);
+    set_python(env);
     set_devices(env, worker);
     set_network(env, worker);
     set_mpi(env, worker);

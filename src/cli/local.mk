@@ -10,6 +10,7 @@ bin_dettrain_SOURCES = \
 	src/cli/run.c \
 	src/cli/status.c
 bin_dettrain_LDADD = \
+	src/compat/libcompat.la \
 	src/agent/libagent.la src/cluster/libcluster.la src/store/libstore.la \
 	src/control/libcontrol.la src/config/libconfig.la src/loop/libloop.la \
 	src/format/libformat.la src/util/libutil.la

@@ -26,7 +26,7 @@ static void take(const struct cli_option *option)
         *option->flag = true;
     } else if (option->value) {
         *option->value = optarg;
-    } else {
+    } else if (option->values) {
         const char **end = *option->values;
         while (*end)
             end++;

@@ -70,7 +70,7 @@ static struct save_buffer *find_free_buffer(struct dettrain *run)
 
 static int reserve(struct save_buffer *buffer, size_t size)
 {
-    if (size <= buffer->memory.size)
+    if (buffer->memory.bytes && size <= buffer->memory.size)
         return 0;
     unmap(&buffer->memory);
     if (ftruncate(buffer->fd, (off_t)(size + BUFFER_SLACK_BYTES)) < 0)

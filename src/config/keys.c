@@ -36,6 +36,7 @@ const struct key config_keys[] = {
     {"max_restarts", kind_integer, "5", .max = INT_MAX, .change = KEY_FREE},
     {"environment.environment_variables", kind_variables, "[]", .change = KEY_FREE,
      .conceal = variables_conceal},
+    {"warm_start", kind_boolean, "true", .change = KEY_FREE},
 
     {"data", kind_map, "{}", .change = KEY_FIXED},
     {"hyperparameters", kind_space, "{}", .change = KEY_FIXED},

@@ -22,7 +22,7 @@ static bool find_origin(const struct job *job, const json_t *slots, json_t **ori
     const struct save *save = saves_newest_whole(job);
     const json_t *checkpoint = trial_latest_checkpoint(job->trial);
     *origin = NULL;
-    if (save && json_equal(save->slots, slots))
+    if (save && !save->needs_storage && json_equal(save->slots, slots))
         *origin = json_pack("{sI sI so*}", "save", (json_int_t)save->number, "step",
                             (json_int_t)save->step, "metric",
                             isnan(save->metric) ? NULL : json_from_double(save->metric));

@@ -6,7 +6,7 @@
  *   agents {agents}             these have joined; they are numbered on from the last
  *   agent_lost {agent, reason}, stop {reason, now, failure}, committed {trial, save, error}, wake
  * Events from the agents, all with {agent, trial}:
- *   saved {save, step, keep, rank}, written {save, files, error}
+ *   saved {save, step, keep, needs_storage, rank}, written {save, files, error}
  * and those that also have {attempt}:
  *   library_used, validated {step, metric}, checkpoint_damaged {name, reason}, stop_checks {checks}
  *   worker_failed {rank, reason, verdict, primary, needed}, group_ended {step, checks}
@@ -46,5 +46,8 @@ static inline int64_t save_number(int attempt, int64_t nth)
 {
     return (int64_t)attempt << 32 | nth;
 }
+
+/* The name of the checkpoint that a save becomes. The caller frees it. */
+char *save_name(int64_t number, int64_t step);
 
 #endif

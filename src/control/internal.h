@@ -20,6 +20,7 @@ struct save {
     int64_t number, step;
     double metric;
     bool keep;
+    bool needs_storage; /* workers cannot get it back from their agents' memory */
     enum save_stage stage;
     json_t *slots, *agents; /* of the attempt that made it */
     size_t answers;         /* from those agents, in this stage */
@@ -82,10 +83,9 @@ struct controller {
 };
 
 /* controller.c. These take their JSON, and add its "type". */
-void emit_record(struct controller *controller, const char *type, json_t *record);
-void emit_command(struct controller *controller, const char *type, json_t *command);
-void emit_to(struct controller *controller, const json_t *agents, const char *type,
-             json_t *command);
+void emit_record(struct controller *controller, const char *type, json_t *fields);
+void emit_command(struct controller *controller, const char *type, json_t *fields);
+void emit_to(struct controller *controller, const json_t *agents, const char *type, json_t *fields);
 void emit_say(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
 void stop_run(struct controller *controller, const char *reason, bool is_failure);
 const char *host_of(const struct controller *controller, int agent);

@@ -57,10 +57,10 @@ bool saves_are_durable(const struct job *job)
     return true;
 }
 
-static char *name_of(const struct save *save)
+char *save_name(int64_t number, int64_t step)
 {
-    return xformat("step-%lld-%d.%d", (long long)save->step, (int)(save->number >> 32),
-                   (int)(save->number & INT32_MAX));
+    return xformat("step-%lld-%d.%d", (long long)step, (int)(number >> 32),
+                   (int)(number & INT32_MAX));
 }
 
 /* Lets go of what is no longer needed, here and in the agents. */
@@ -131,6 +131,7 @@ void saves_on_saved(struct controller *controller, struct job *job, const json_t
         return;
     }
     save->keep |= json_true_at(event, "keep");
+    save->needs_storage |= json_true_at(event, "needs_storage");
     if (is_last_answer(save)) {
         enter(save, SAVE_WHOLE);
         job->settled_through = save->number;
@@ -152,7 +153,7 @@ void saves_advance(struct controller *controller, struct job *job)
     enter(chosen, SAVE_WRITING);
     json_decref(chosen->files);
     chosen->files = json_array();
-    AUTO_FREE char *name = name_of(chosen);
+    AUTO_FREE char *name = save_name(chosen->number, chosen->step);
     emit_to(controller, chosen->agents, "write",
             json_pack("{si sI ss}", "trial", job->id, "save", (json_int_t)chosen->number, "name",
                       name));
@@ -195,7 +196,7 @@ void saves_on_written(struct controller *controller, struct job *job, const json
         return;
     }
     enter(save, SAVE_COMMITTING);
-    AUTO_FREE char *name = name_of(save);
+    AUTO_FREE char *name = save_name(save->number, save->step);
     emit_command(controller, "commit",
                  json_pack("{si sI ss s{si sI si so}}", "trial", job->id, "save",
                            (json_int_t)save->number, "name", name, "contents", "trial", job->id,
@@ -212,7 +213,7 @@ void saves_on_committed(struct controller *controller, struct job *job, const js
         write_failed(controller, job, save, json_text_at(event, "error"));
         return;
     }
-    AUTO_FREE char *name = name_of(save);
+    AUTO_FREE char *name = save_name(save->number, save->step);
     emit_record(controller, "checkpoint_committed",
                 json_pack("{si ss sI so*}", "trial", job->id, "name", name, "step",
                           (json_int_t)save->step, "metric",

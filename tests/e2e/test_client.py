@@ -18,17 +18,17 @@ def test_ranks_and_collectives_on_uneven_nodes(dettrain, slurm, worker):
             "data": {"train": {"path": "/data/x"}},
         }
     )
-    rows = contexts(slurm.run("srun", "-N2", "-n5", "--distribution=plane=3", "dettrain", config))
-    assert [row["rank"] for row in rows] == [[rank, 5] for rank in range(5)]
-    assert [row["local"] for row in rows] == [[0, 3], [1, 3], [2, 3], [0, 2], [1, 2]]
-    assert [row["cross"] for row in rows] == [[0, 2], [0, 2], [0, 1], [1, 2], [1, 2]]
+    rows = contexts(slurm.run("srun", "-N2", "-n6", "--distribution=block:block,Pack", "dettrain", config))
+    assert [row["rank"] for row in rows] == [[rank, 6] for rank in range(6)]
+    assert [row["local"] for row in rows] == [[0, 4], [1, 4], [2, 4], [3, 4], [0, 2], [1, 2]]
+    assert [row["cross"] for row in rows] == [[0, 2], [0, 2], [0, 1], [0, 1], [1, 2], [1, 2]]
     assert len({row["seed"] for row in rows}) == 1
     for rank, row in enumerate(rows):
-        node = [0, 1, 2] if rank < 3 else [3, 4]
+        node = [0, 1, 2, 3] if rank < 4 else [4, 5]
         assert (row["width"], row["path"]) == (16, "/data/x")
         assert row["global_broadcast"] == [0]
-        assert row["global_gather"] == ([0, 1, 2, 3, 4] if rank == 0 else [])
-        assert row["global_allgather"] == [0, 1, 2, 3, 4]
+        assert row["global_gather"] == (list(range(6)) if rank == 0 else [])
+        assert row["global_allgather"] == list(range(6))
         assert row["local_broadcast"] == node[:1]
         assert row["local_gather"] == (node if rank == node[0] else [])
         assert row["local_allgather"] == node
