@@ -135,7 +135,8 @@ class Bench:
                 )
                 for rank, cores in enumerate(groups)
             ]
-            timings: Timings = json.loads("".join(self.output(rank) for rank in ranks))
+            outputs = [self.output(rank) for rank in ranks]
+        timings: Timings = json.loads(outputs[0].splitlines()[-1])  # after gloo's greeting
         return timings
 
     def measure(self, case: Case) -> dict[str, float]:
