@@ -229,15 +229,26 @@ static void time_out(struct rendezvous *rendezvous)
     conclude(rendezvous, NULL, STATUS_FAILED, text);
 }
 
+/* A refusal that this task has a receipt for belongs to an earlier start in the same launch. */
+static json_t *read_leader(const struct meeting *meeting)
+{
+    json_auto_t *leader = meeting_read(meeting, 0);
+    json_auto_t *own =
+        json_at(leader, "refused") ? meeting_read(meeting, meeting->launch->task) : NULL;
+    return json_at(own, "refused") ? NULL : json_incref(leader);
+}
+
 static void seek(struct rendezvous *rendezvous, double waited_s)
 {
-    bool mpi_is_due = rendezvous->mpi && waited_s < MPI_STALL_S;
+    /* However short the timeout, the files must get their turn: only they show who is missing. */
+    double turn_s = rendezvous->seeker.quiet_status ? INFINITY : rendezvous->seeker.timeout_s / 3;
+    bool mpi_is_due = rendezvous->mpi && waited_s < fmin(MPI_STALL_S, turn_s);
     if (!rendezvous->leader && !mpi_is_due) {
-        rendezvous->leader = meeting_read(&rendezvous->meeting, 0);
+        rendezvous->leader = read_leader(&rendezvous->meeting);
         rendezvous->leader_found_s = clock_steady_s();
     }
-    if (!rendezvous->leader && !mpi_is_due && !rendezvous->posted && waited_s > POST_AFTER_S &&
-        !rendezvous->seeker.quiet_status)
+    if (!rendezvous->leader && !mpi_is_due && !rendezvous->posted &&
+        waited_s > fmin(POST_AFTER_S, turn_s) && !rendezvous->seeker.quiet_status)
         post(rendezvous, "waiting", json_true());
     bool has_hope = rendezvous->seeker.quiet_status && (mpi_is_due || rendezvous->leader);
     if (waited_s > rendezvous->seeker.timeout_s + (has_hope ? MPI_STALL_S + KEY_PATIENCE_S : 0))
@@ -256,7 +267,8 @@ static void collect_receipts(struct rendezvous *rendezvous, double waited_s)
     }
     if (!complete && waited_s < REFUSAL_PATIENCE_S)
         return;
-    for (int task = 1; task < meeting->launch->tasks; task++)
+    /* The refusal goes before its receipts. */
+    for (int task = 0; task < meeting->launch->tasks; task++)
         meeting_withdraw(meeting, task);
     conclude(rendezvous, NULL, rendezvous->refusal, NULL);
 }
