@@ -4,6 +4,9 @@
 #include "util/json.h"
 #include "util/say.h"
 
+#include <limits.h>
+#include <string.h>
+
 enum { CPUS_PER_GPU = 4 };
 
 #define COUNTED(count) (count), (count) == 1 ? "" : "s"
@@ -15,10 +18,11 @@ char *advice_describe(const struct geometry *geometry)
                    COUNTED(geometry->cpus));
 }
 
-/* One task per node, with all of that node's share. */
-static char *srun_line(int nodes, int cpus, int gpus, const char *command)
+/* The counts are each node's. */
+static char *srun_line(int nodes, int tasks, int cpus, int gpus, const char *command)
 {
-    char *line = xformat("srun -N%d --ntasks-per-node=1", nodes);
+    char *line = xformat("srun -N%d --ntasks-per-node=%d", nodes, tasks);
+    cpus /= tasks;
     if (cpus > 0)
         xappend(&line, " --cpus-per-task=%d", cpus);
     if (gpus > 0)
@@ -27,14 +31,39 @@ static char *srun_line(int nodes, int cpus, int gpus, const char *command)
     return line;
 }
 
-/* What the job holds on this node, as far as the machine really has it. */
+static int cap_at_machine(int cpus)
+{
+    int online = (int)sysconf(_SC_NPROCESSORS_ONLN);
+    return cpus < online ? cpus : online;
+}
+
+/* What the job holds on this node. */
 static int granted_cpus(void)
 {
     int cpus = launch_variable("SLURM_CPUS_ON_NODE");
     if (launch_variable("SLURM_CPUS_PER_TASK") > cpus)
         cpus = launch_variable("SLURM_CPUS_PER_TASK");
-    int online = (int)sysconf(_SC_NPROCESSORS_ONLN);
-    return cpus < online ? cpus : online;
+    return cap_at_machine(cpus);
+}
+
+/* A step without GPUs shows the job's only in the list that it inherits from the batch script. */
+static int granted_gpus(void)
+{
+    int listed = 0;
+    for (const char *at = getenv("SLURM_JOB_GPUS"); at && *at; at = strchr(at + 1, ','))
+        listed++;
+    return listed ? listed : launch_variable("SLURM_GPUS_ON_NODE");
+}
+
+static int wanted_cpus(const struct geometry *geometry, const struct launch *launch)
+{
+    if (launch->launcher == LAUNCHER_MPIRUN && !launch->job &&
+        getenv("OMPI_MCA_orte_bound_at_launch"))
+        return cap_at_machine(INT_MAX);
+    int slots = geometry->tightest.slots;
+    if (geometry->tightest.cpus >= slots || granted_cpus() >= slots)
+        return granted_cpus();
+    return cap_at_machine(slots * (geometry->tightest.gpus ? CPUS_PER_GPU : 1));
 }
 
 static void advise_on_cpus(const struct geometry *geometry, const struct launch *launch,
@@ -43,33 +72,30 @@ static void advise_on_cpus(const struct geometry *geometry, const struct launch 
     int cpus = geometry->tightest.cpus;
     int gpus = geometry->tightest.gpus;
     int slots = geometry->tightest.slots;
-    bool starved = cpus < slots;
-    bool pinned_by_mpirun = launch->launcher == LAUNCHER_MPIRUN && !launch->job &&
-                            getenv("OMPI_MCA_orte_bound_at_launch") &&
-                            cpus < sysconf(_SC_NPROCESSORS_ONLN);
-    if (!starved && cpus >= granted_cpus() && !pinned_by_mpirun)
+    int wanted = wanted_cpus(geometry, launch);
+    if (cpus >= wanted || (launch->launcher != LAUNCHER_MPIRUN && !launch->job))
         return;
 
-    int wanted = starved ? slots * (gpus ? CPUS_PER_GPU : 1) : granted_cpus();
-    AUTO_FREE char *line = NULL;
-    if (launch->launcher == LAUNCHER_MPIRUN)
-        line = xformat("mpirun -n %d --bind-to none %s", launch->tasks, command);
-    else if (launch->job)
-        line = srun_line(geometry->nodes, wanted, gpus, command);
-    if (line)
-        say("%s has only %d CPU%s for %d %s%s, which will slow training. Use:\n    %s",
-            geometry->tightest.host, COUNTED(cpus), gpus ? gpus : slots, gpus ? "GPU" : "slot",
-            (gpus ? gpus : slots) == 1 ? "" : "s", line);
+    /* Where each task is a slot, fewer tasks would be another experiment. */
+    int tasks = !gpus && geometry->tightest.tasks == slots ? slots : 1;
+    bool exceeds_job = launch->job && wanted > granted_cpus();
+    AUTO_FREE char *line = launch->launcher == LAUNCHER_MPIRUN && !exceeds_job
+                               ? xformat("mpirun -n %d --bind-to none %s", launch->tasks, command)
+                               : srun_line(geometry->nodes, tasks, wanted, gpus, command);
+    int users = gpus ? gpus : slots;
+    say("%s has only %d CPU%s for %d %s%s, which will slow training. Use%s:\n    %s",
+        geometry->tightest.host, COUNTED(cpus), users, gpus ? "GPU" : "slot", users == 1 ? "" : "s",
+        exceeds_job ? ", with the same options for any sbatch or salloc around it" : "", line);
 }
 
 static void advise_on_unnamed_gpus(const struct geometry *geometry, const struct launch *launch,
                                    const json_t *self, const char *command)
 {
     int devices = (int)json_array_size(json_at(self, "devices"));
-    int granted = launch_variable("SLURM_GPUS_ON_NODE");
+    int granted = granted_gpus();
     if (launch->job && (granted > 0 || devices > 0)) {
         AUTO_FREE char *line =
-            srun_line(geometry->nodes, granted_cpus(), granted > 0 ? granted : devices, command);
+            srun_line(geometry->nodes, 1, granted_cpus(), granted > 0 ? granted : devices, command);
         say("this node has GPUs, but the tasks were given none. To train on them, use:\n    %s",
             line);
     } else if (devices > 0 && !getenv("CUDA_VISIBLE_DEVICES")) {
@@ -87,7 +113,7 @@ void advice_give(const struct geometry *geometry, const struct launch *launch, c
 {
     int job_nodes = launch_variable("SLURM_JOB_NUM_NODES");
     if (launch->launcher == LAUNCHER_NONE && job_nodes > 1) {
-        AUTO_FREE char *line = srun_line(job_nodes, granted_cpus(), geometry->gpus, command);
+        AUTO_FREE char *line = srun_line(job_nodes, 1, granted_cpus(), geometry->gpus, command);
         say("the job has %d nodes, but without srun dettrain runs on this one alone. Use:\n    %s",
             job_nodes, line);
         return;
