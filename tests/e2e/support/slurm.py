@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+import pytest
+
 from cluster import USER_ID, Cluster
 
 from .environment import LOOPBACK_ONLY
@@ -11,6 +13,8 @@ from .shell import Process, Shell, Variables, Word
 from .waiting import TIMEOUT_S, wait_until
 
 ACTIVE_STATES = {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}
+
+both_rendezvous = pytest.mark.parametrize("mpi", ["--mpi=pmix", "--mpi=none"])
 
 
 class Slurm:
