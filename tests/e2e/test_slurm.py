@@ -86,7 +86,6 @@ def test_a_requeued_job_finds_its_own_directories(slurm, dettrain, tmp_path, mpi
 
     slurm.run("scontrol", "requeue", job)
     slurm.release_requeued(job)
-    wait_until(lambda: slurm.job(job)["JobState"] == "RUNNING", "the job to run again")
     (tmp_path / "release").touch()
     slurm.wait_for_job(job)
 

@@ -61,4 +61,5 @@ class Slurm:
     def release_requeued(self, job: int) -> None:
         """Spares a requeued job the two minutes that Slurm would have it wait."""
         wait_until(lambda: self.job(job)["JobState"] == "PENDING", f"job {job} to be requeued")
-        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # A job that starts in the second in which it was ended fails: "Job credential revoked".
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+1")
