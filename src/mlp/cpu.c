@@ -50,6 +50,10 @@ static int start(void *context, int64_t capacity)
     struct workspace *work = mlp->workspace = calloc(1, sizeof *work);
     if (!work)
         return dettrain_set_error("out of memory");
+    double largest_matrix = 0;
+    for (int layer = 0; layer < mlp->layers; layer++)
+        largest_matrix = MAX(largest_matrix, (double)mlp->widths[layer] * mlp->widths[layer + 1]);
+    product_limit_threads(largest_matrix * (double)capacity);
     work->in_tiles = product_prefers_tiles();
     for (int i = 0; i <= mlp->layers; i++) {
         for (enum form form = 0; form < FORMS; form++) {

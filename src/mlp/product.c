@@ -13,6 +13,16 @@ enum { TILE_VOLUME = 1000000, KERNEL_ROWS = 6, TILE_COLUMNS = 64, TILE_DEPTH = 1
 /* In a larger product the copies pay for themselves. */
 enum { TILED_VOLUME_MAX = 1 << 28 };
 
+/* With less to do, a thread mostly spins, on a core that another rank may need. */
+enum { THREAD_VOLUME_MIN = 1 << 23 };
+
+void product_limit_threads(double volume)
+{
+    double useful = MAX(volume / THREAD_VOLUME_MIN, 1);
+    if (useful < openblas_get_num_threads())
+        openblas_set_num_threads((int)useful);
+}
+
 bool product_prefers_tiles(void)
 {
     const char *core = openblas_get_corename();

@@ -16,6 +16,9 @@ static inline float *row_of(struct matrix matrix, int row)
     return matrix.data + (size_t)row * (size_t)matrix.stride;
 }
 
+/* Keeps no more of OpenBLAS's threads than a product of so many multiplications can occupy. */
+void product_limit_threads(double volume);
+
 /* Whether OpenBLAS, as it runs here, is faster on tiles than on whole matrices. */
 bool product_prefers_tiles(void);
 
