@@ -6,7 +6,8 @@
 
 enum { WARP = 32, THREADS = 256, FUSED_CLASSES_MAX = 32 };
 
-/* From Hopper on, a kernel is started while the one before it ends, and waits for it here. */
+/* From Hopper on, a kernel is started while the one before it ends, and waits for it here. The
+ * inputs must not be __restrict__, which would let the compiler read them before the wait. */
 __device__ static void await_inputs()
 {
 #if __CUDA_ARCH__ >= 900
@@ -87,9 +88,8 @@ __global__ static void score(scoring job, const float *logits)
 
 /* The whole last layer where it has few classes, which suits cuBLAS badly: the logits, the score,
  * and the gradient before the previous ReLU, unless `input_errors` is NULL. A block per record. */
-__global__ static void classify(scoring job, const float *__restrict__ inputs, int width,
-                                const float *__restrict__ matrix, const float *__restrict__ biases,
-                                float *__restrict__ input_errors)
+__global__ static void classify(scoring job, const float *inputs, int width, const float *matrix,
+                                const float *biases, float *input_errors)
 {
     __shared__ float logits[FUSED_CLASSES_MAX], errors[FUSED_CLASSES_MAX];
     size_t row = blockIdx.x;

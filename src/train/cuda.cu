@@ -69,8 +69,8 @@ static int launch(gpu *self, void (*kernel)(To *, const From *, size_t), To *to,
                   size_t count)
 {
     unsigned blocks = (count + BLOCK_THREADS - 1) / BLOCK_THREADS;
-    kernel<<<blocks, BLOCK_THREADS, 0, self->updates>>>(to, from, count);
-    CUDA(cudaGetLastError());
+    cudaLaunchConfig_t config = {dim3(blocks), dim3(BLOCK_THREADS), 0, self->updates};
+    CUDA(cudaLaunchKernelEx(&config, kernel, to, from, count));
     return 0;
 }
 
