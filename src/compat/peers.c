@@ -1,0 +1,252 @@
+/* Nodes that no launcher has numbered do it themselves. Seat 0 is named after the endpoint and id.
+ * Its holder leads, and its nonce names the launch and the other seats, so that nothing left by an
+ * earlier launch is ever taken for part of this one. */
+#include "compat/peers.h"
+
+#include "cluster/process.h"
+#include "compat/seat.h"
+#include "store/rundir.h"
+#include "util/alloc.h"
+#include "util/clock.h"
+#include "util/file.h"
+#include "util/json.h"
+#include "util/say.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+static const double LOOK_PERIOD_S = 0.05, IMPATIENCE_S = 10;
+
+enum outcome { SEATED, NOT_YET, REFUSED };
+
+struct search {
+    struct peers *peers;
+    const struct settings *settings;
+    const char *place;
+    json_t *self;
+    int wanted;        /* the seat, or -1 for any */
+    bool whole_step;   /* the tasks of this step are all of the nodes */
+    bool job_suffices; /* no node of another Slurm job is needed */
+    struct error err;  /* why it is not yet seated */
+};
+
+static char *seat_path(const struct search *search, const char *name, int number)
+{
+    return xformat("%s/.dettrain-meet-%016" PRIx64 ".seat%d", search->place,
+                   (uint64_t)XXH3_64bits(name, strlen(name)), number);
+}
+
+static bool means_this_host(const char *host)
+{
+    return strcmp(host, "localhost") == 0 || strcmp(host, "0.0.0.0") == 0 ||
+           strcmp(host, "::1") == 0 || strncmp(host, "127.", strlen("127.")) == 0;
+}
+
+/* Names are never looked up, so spellings of one host are matched by their first label. */
+static char *name_launch(const struct search *search)
+{
+    const struct settings *settings = search->settings;
+    const struct launch *launch = &search->peers->launch;
+    const char *host = settings->endpoint_host;
+    if (search->whole_step)
+        return xstrdup(launch->id);
+    char *name = NULL;
+    if (!host && launch->job) {
+        name = xformat("job %s.%d", launch->job, launch->incarnation);
+    } else {
+        name = xstrdup(!host || means_this_host(host) ? json_text_at(search->self, "host") : host);
+        if (name[strspn(name, "0123456789.")])
+            name[strcspn(name, ".")] = '\0';
+        for (char *at = name; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+    }
+    xappend(&name, ":%d with id %s", settings->endpoint_port,
+            settings->run_id ? settings->run_id : "none");
+    return name;
+}
+
+static enum outcome try_seat(struct search *search, const char *name, int number,
+                             const json_t *abandoned)
+{
+    AUTO_FREE char *path = seat_path(search, name, number);
+    struct error err;
+    search->peers->seat = seat_take(path, search->self, abandoned, &err);
+    if (search->peers->seat) {
+        search->peers->launch.task = number;
+        return SEATED;
+    }
+    if (errno == EEXIST)
+        return NOT_YET;
+    search->err = err;
+    return REFUSED;
+}
+
+/* Takes a seat whose holder has died. A living one is a mistake if it has our --node-rank. */
+static enum outcome try_taken_seat(struct search *search, const char *name, int number)
+{
+    AUTO_FREE char *path = seat_path(search, name, number);
+    bool alive;
+    json_auto_t *holder = seat_holder(path, &alive);
+    if (!alive)
+        return try_seat(search, name, number, holder);
+    if (search->wanted < 0)
+        return NOT_YET;
+    error_set(&search->err, "node rank %d is already taken by process %d on %s", number,
+              json_int_at(holder, "pid"), json_text_at(holder, "host"));
+    if (!search->whole_step) {
+        error_set(&search->err, "%s; give each node its own --node-rank, and each job its own port",
+                  search->err.text);
+        return REFUSED;
+    }
+    /* The batch script's shell has expanded $SLURM_NODEID once for all. */
+    say("%s, so %s takes a free one. Under srun, --node-rank can be left out", search->err.text,
+        json_text_at(search->self, "host"));
+    search->wanted = -1;
+    return NOT_YET;
+}
+
+static enum outcome follow(struct search *search, const json_t *first)
+{
+    const char *nonce = json_text_at(first, "nonce");
+    int from = search->wanted < 0 ? 1 : search->wanted;
+    int to = search->wanted < 0 ? search->peers->launch.tasks - 1 : search->wanted;
+    enum outcome outcome = NOT_YET;
+    error_set(&search->err, "the launch led from %s has all its nodes",
+              json_text_at(first, "host"));
+    for (int number = from; number <= to && outcome == NOT_YET; number++)
+        outcome = try_seat(search, nonce, number, NULL);
+    /* Only an elastic run outlives a node. */
+    bool may_replace = search->peers->min_tasks || search->wanted >= 0;
+    for (int number = from; number <= to && outcome == NOT_YET && may_replace; number++)
+        outcome = try_taken_seat(search, nonce, number);
+    return outcome;
+}
+
+static enum outcome look(struct search *search, const char *name)
+{
+    AUTO_FREE char *path = seat_path(search, name, 0);
+    bool alive;
+    json_auto_t *first = seat_holder(path, &alive);
+    const char *job = search->peers->launch.job;
+    enum outcome outcome = NOT_YET;
+    if (!alive && search->wanted > 0) {
+        AUTO_FREE char *place = realpath(search->place, NULL);
+        error_set(&search->err,
+                  "node 0 of %s has not arrived. If it did start, then %s is not shared between "
+                  "the nodes: give all the same -o DIR, on a file system that they share",
+                  name, place ? place : search->place);
+    } else if (!alive) {
+        outcome = try_seat(search, name, 0, first);
+    } else if (search->job_suffices && json_at(first, "job") && !json_text_is(first, "job", job)) {
+        error_set(&search->err, "job %s is still gathering its nodes at %s",
+                  json_text_at(first, "job"), name);
+    } else {
+        outcome = search->wanted == 0 ? try_taken_seat(search, name, 0) : follow(search, first);
+    }
+    struct launch *launch = &search->peers->launch;
+    if (outcome == SEATED)
+        snprintf(launch->id, sizeof launch->id, "%s",
+                 json_text_at(launch->task == 0 ? search->self : first, "nonce"));
+    return outcome;
+}
+
+static int find_seat(struct search *search)
+{
+    AUTO_FREE char *name = name_launch(search);
+    double began_s = clock_steady_s();
+    bool patient = true;
+    enum outcome outcome = file_make_dirs(search->place, &search->err) < 0 ? REFUSED : NOT_YET;
+    while (outcome == NOT_YET && (outcome = look(search, name)) == NOT_YET) {
+        double waited_s = clock_steady_s() - began_s;
+        if (waited_s > search->settings->join_s) {
+            say("timed out after %g s: %s", search->settings->join_s, search->err.text);
+            return STATUS_FAILED;
+        }
+        if (patient && waited_s > IMPATIENCE_S)
+            say("still waiting: so far, %s", search->err.text);
+        patient = waited_s <= IMPATIENCE_S;
+        clock_sleep(patient ? LOOK_PERIOD_S : 1);
+    }
+    if (outcome == REFUSED)
+        say("%s", search->err.text);
+    return outcome == SEATED ? STATUS_DONE : STATUS_USAGE;
+}
+
+static int number_nodes(struct peers *peers, const struct settings *settings, int nodes,
+                        const char *output_dir)
+{
+    struct launch *launch = &peers->launch;
+    json_auto_t *self = process_identity();
+    AUTO_FREE char *nonce = seat_nonce();
+    json_object_update_new(self, json_pack("{ss ss*}", "nonce", nonce, "job", launch->job));
+    struct search search = {
+        .peers = peers,
+        .settings = settings,
+        .place = output_dir ? output_dir : RUNDIR_DEFAULT_PARENT,
+        .self = self,
+        .wanted = settings->node_rank,
+        .whole_step = launch->tasks == nodes,
+        .job_suffices = launch->job && launch_variable("SLURM_JOB_NUM_NODES") >= nodes,
+    };
+    error_set(&search.err, "other nodes keep taking the free places");
+    if (settings->node_rank >= nodes) {
+        say("--node-rank is %d, but there are only %d nodes", settings->node_rank, nodes);
+        return STATUS_USAGE;
+    }
+    peers->min_tasks = settings->min_nodes < settings->max_nodes ? settings->min_nodes : 0;
+    launch->tasks = nodes;
+    launch->has_pmix = false;
+    int status = find_seat(&search);
+    peers->speaks = launch->task == 0;
+    return status;
+}
+
+static void run_alone(struct peers *peers, const struct settings *settings)
+{
+    struct launch *launch = &peers->launch;
+    if (launch->tasks > 1 && peers->speaks)
+        say("with %s, each of the %d tasks runs a copy of its own; leave it out to have them "
+            "train together",
+            settings->standalone ? "--standalone" : "--nnodes 1", launch->tasks);
+    launch->task = 0;
+    launch->tasks = 1;
+    launch->has_pmix = false;
+}
+
+int peers_find(struct peers *peers, const struct settings *settings, const struct launch *launch,
+               const char *output_dir)
+{
+    *peers = (struct peers){.launch = *launch, .task_is_node = true, .speaks = launch->task == 0};
+    int asked = settings->max_nodes;
+    int hosts = launch->launcher == LAUNCHER_SRUN ? launch_variable("SLURM_STEP_NUM_NODES") : -1;
+    if (settings->standalone || asked == 1) {
+        run_alone(peers, settings);
+        return STATUS_DONE;
+    }
+    if (launch->tasks > asked && launch->tasks > hosts && (!asked || asked == hosts) &&
+        launch->tasks > 1) {
+        peers->task_is_node = false;
+        return STATUS_DONE;
+    }
+    int nodes = asked ? asked : launch->tasks;
+    bool elastic = settings->min_nodes < asked;
+    bool numbered = settings->node_rank < 0 || (nodes == 1 && settings->node_rank == 0);
+    if (nodes == launch->tasks && numbered && !elastic)
+        return STATUS_DONE;
+    return number_nodes(peers, settings, nodes, output_dir);
+}
+
+void peers_note_start(struct peers *peers)
+{
+    if (!peers->min_tasks)
+        seat_vacate(peers->seat);
+}
+
+void peers_leave(struct peers *peers)
+{
+    seat_destroy(peers->seat);
+    peers->seat = NULL;
+}
