@@ -5,12 +5,14 @@
 #include "util/error.h"
 
 #include <jansson.h>
+#include <sys/types.h>
 
 enum { KEEPER_AGENT_FD = 3, KEEPER_EXTRA_FD = 4 };
 
 struct keeper_exit {
     int wait_status;
     bool killed_by_us;
+    bool after_stop_signal;  /* the keeper got TERM or USR1, which Slurm sends to every process */
     const char *unstartable; /* why the program could not be run, or NULL */
 };
 
@@ -30,6 +32,16 @@ struct keeper_spec {
 struct keeper;
 
 struct keeper *keeper_start(const struct keeper_spec *spec, struct error *err);
+
+/* keeper_start in two steps, for a keeper that another process may become instead. That one is
+ * given *far_end, which the caller closes. The keeper counts as killed if all copies close unused.
+ */
+struct keeper *keeper_create(const struct keeper_spec *spec, int *far_end, struct error *err);
+int keeper_spawn(struct keeper *keeper, const struct keeper_spec *spec, int far_end,
+                 struct error *err);
+
+/* 0 before the program has started, and after its exit has been reported. */
+pid_t keeper_program_pid(const struct keeper *keeper);
 
 /* Signals the program's process group. SIGKILL ends the whole tree. */
 void keeper_signal(struct keeper *keeper, int number);

@@ -1,15 +1,18 @@
 /* keeper CPUS SCRATCH PROGRAM [ARG]...
+ * keeper --adopt PID
  *
  * Runs one program, reports its exit, and leaves nothing of it behind: as a subreaper it inherits
  * every orphan below it. It exits only when the whole tree is gone, and ends the tree when the
- * agent's socket closes. SCRATCH, unless empty, is a directory that lasts as long. */
+ * agent's socket closes. SCRATCH, unless empty, is a directory that lasts as long.
+ *
+ * The second form is for a fork of a paused worker, which has started the program itself. */
 #include "agent/keeper.h"
+#include "agent/offspring.h"
 #include "format/frame.h"
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/json.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -21,7 +24,18 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { CPUS_MAX = 16384, CANNOT_RUN_STATUS = 127, SCRATCH_TRIES = 3 };
+enum { CPUS_MAX = 16384, CANNOT_RUN_STATUS = 127, SCRATCH_TRIES = 3, LINGER_POLL_MS = 100 };
+
+/* From the program: start or stop inheriting orphans, so that its paused copy can leave the tree.
+ * The same signal is the answer. */
+#define TOGGLE_SIGNAL (SIGRTMIN + 10)
+
+struct ward {
+    pid_t pid; /* and its process group */
+    bool letting_go;
+    bool told_to_stop, killed;
+    struct pollfd signals, agent;
+};
 
 static void tell(json_t *head)
 {
@@ -57,28 +71,6 @@ static _Noreturn void become(char **argv, char *cpus, pid_t keeper)
     _exit(CANNOT_RUN_STATUS);
 }
 
-static pid_t parent_of(const char *pid)
-{
-    AUTO_FREE char *path = xformat("/proc/%s/stat", pid);
-    AUTO_FREE char *stat = file_read(path, 4096, NULL, NULL);
-    const char *name_end = stat ? strrchr(stat, ')') : NULL;
-    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
-}
-
-/* Only our own children, whose ids cannot be reused before we reap them. */
-static void kill_children(void)
-{
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return;
-    for (const struct dirent *entry; (entry = readdir(processes));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && parent_of(entry->d_name) == getpid())
-            kill(pid, SIGKILL);
-    }
-    closedir(processes);
-}
-
 /* The children of each generation that dies become ours. */
 static void clear_tree(const sigset_t *child_signal)
 {
@@ -88,7 +80,7 @@ static void clear_tree(const sigset_t *child_signal)
             continue;
         if (reaped < 0)
             return;
-        kill_children();
+        offspring_signal(SIGKILL, NULL, NULL);
         sigtimedwait(child_signal, NULL, &(struct timespec){.tv_nsec = 50000000});
     }
 }
@@ -106,57 +98,113 @@ static bool has_exited(pid_t program)
     }
 }
 
+static void take_signals(struct ward *ward)
+{
+    struct signalfd_siginfo info;
+    while (read(ward->signals.fd, &info, sizeof info) > 0) {
+        if ((int)info.ssi_signo != TOGGLE_SIGNAL || (pid_t)info.ssi_pid != ward->pid)
+            continue;
+        ward->letting_go = !ward->letting_go;
+        prctl(PR_SET_CHILD_SUBREAPER, !ward->letting_go);
+        kill(ward->pid, TOGGLE_SIGNAL);
+    }
+}
+
+static void take_order(struct ward *ward)
+{
+    struct frame order;
+    bool heard = frame_receive(KEEPER_AGENT_FD, &order, -1, NULL) == 1;
+    int number = heard ? json_int_at(order.head, "number") : SIGKILL;
+    frame_clear(&order);
+    /* The program may have left its group. */
+    if (kill(-ward->pid, number) < 0 || getpgid(ward->pid) != ward->pid)
+        kill(ward->pid, number);
+    ward->killed |= number == SIGKILL;
+    ward->told_to_stop |= number != SIGKILL && number != SIGCONT && number < SIGRTMIN;
+    if (!heard)
+        ward->agent.fd = -1;
+}
+
+static void wait_for_news(struct ward *ward, int timeout_ms)
+{
+    struct pollfd waits[] = {ward->signals, ward->agent};
+    poll(waits, COUNT_OF(waits), timeout_ms);
+    take_signals(ward);
+    if (waits[1].revents)
+        take_order(ward);
+}
+
+/* All signals are blocked here, so these stay pending. */
+static bool job_was_signalled(void)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, SIGTERM) || sigismember(&pending, SIGUSR1);
+}
+
+static bool is_stopping(const struct offspring *child, void *context)
+{
+    const struct ward *ward = context;
+    if (child->pid == ward->pid || waitpid(child->pid, NULL, WNOHANG) < 0)
+        return false;
+    /* One that was reaped just now counts once more: its own children may have been missed. */
+    return job_was_signalled() || child->group == ward->pid;
+}
+
 static void watch_over(pid_t program, const sigset_t *child_signal)
 {
-    struct pollfd waits[] = {{signalfd(-1, child_signal, SFD_NONBLOCK), POLLIN, 0},
-                             {KEEPER_AGENT_FD, POLLIN, 0}};
-    bool killed = false;
-    while (poll(waits, COUNT_OF(waits), -1), true) {
-        struct signalfd_siginfo ignored;
-        while (read(waits[0].fd, &ignored, sizeof ignored) > 0)
-            continue;
-        if (has_exited(program))
-            break;
-        if (!waits[1].revents)
-            continue;
-        struct frame order;
-        bool heard = frame_receive(KEEPER_AGENT_FD, &order, -1, NULL) == 1;
-        int number = heard ? json_int_at(order.head, "number") : SIGKILL;
-        frame_clear(&order);
-        /* The program may have left its group. */
-        if (kill(-program, number) < 0 || getpgid(program) != program)
-            kill(program, number);
-        killed |= number == SIGKILL;
-        if (!heard)
-            waits[1].fd = -1;
-    }
+    sigset_t wanted = *child_signal;
+    sigaddset(&wanted, TOGGLE_SIGNAL);
+    struct ward ward = {.pid = program,
+                        .signals = {signalfd(-1, &wanted, SFD_NONBLOCK), POLLIN, 0},
+                        .agent = {KEEPER_AGENT_FD, POLLIN, 0}};
+    tell(json_pack("{ss si si}", "type", "started", "keeper", getpid(), "program", program));
+    while (!has_exited(program))
+        wait_for_news(&ward, -1);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    /* A stop signal ends a shell at once, while the real program below it is still saving. */
+    while ((ward.told_to_stop || job_was_signalled()) && !ward.killed &&
+           offspring_signal(0, is_stopping, &ward) > 0)
+        wait_for_news(&ward, LINGER_POLL_MS);
+
     kill(-program, SIGKILL);
     int status;
     waitpid(program, &status, 0);
-    killed &= WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-    tell(json_pack("{ss si sb}", "type", "exited", "status", status, "killed", killed));
+    tell(json_pack("{ss si sb sb}", "type", "exited", "status", status, "killed",
+                   ward.killed && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "signalled",
+                   job_was_signalled()));
+}
+
+static pid_t start_program(char *cpus, const char *scratch, char **argv)
+{
+    pid_t keeper = getpid();
+    pid_t program = *scratch && mkdir(scratch, 0700) < 0 ? -1 : fork();
+    if (program == 0)
+        become(argv, cpus, keeper);
+    if (program < 0) {
+        AUTO_FREE char *reason = xformat("cannot start %s: %s", argv[0], strerror(errno));
+        tell(json_pack("{ss so}", "type", "unstartable", "reason", json_from_message(reason)));
+    }
+    return program;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc < 4)
+    bool adopting = argc == 3 && strcmp(argv[1], "--adopt") == 0;
+    if (argc < 4 && !adopting)
         return STATUS_USAGE;
-    const char *scratch = argv[2];
+    const char *scratch = adopting ? "" : argv[2];
     sigset_t child_signal;
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     fcntl(KEEPER_AGENT_FD, F_SETFD, FD_CLOEXEC);
 
-    pid_t keeper = getpid();
-    pid_t program = *scratch && mkdir(scratch, 0700) < 0 ? -1 : fork();
-    if (program == 0)
-        become(argv + 3, argv[1], keeper);
-    if (program < 0) {
-        AUTO_FREE char *reason = xformat("cannot start %s: %s", argv[3], strerror(errno));
-        tell(json_pack("{ss so}", "type", "unstartable", "reason", json_from_message(reason)));
+    pid_t program =
+        adopting ? (pid_t)strtol(argv[2], NULL, 10) : start_program(argv[1], scratch, argv + 3);
+    if (program <= 1)
         return STATUS_FAILED;
-    }
     setpgid(program, program);
     close(KEEPER_EXTRA_FD);
     watch_over(program, &child_signal);
@@ -164,5 +212,6 @@ int main(int argc, char **argv)
     /* Workers that are still dying may add files to it. */
     for (int i = 0; *scratch && i < SCRATCH_TRIES && file_remove_tree(scratch, NULL) < 0; i++)
         usleep(100000);
+    tell(json_pack("{ss}", "type", "empty"));
     return STATUS_DONE;
 }
