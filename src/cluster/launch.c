@@ -22,7 +22,7 @@ static void name_launch(struct launch *launch)
                                         "PMIX_NAMESPACE", "SLURM_STEP_ID"};
     /* mpirun starts its daemons as a step, so only some of its ranks have a step id. */
     size_t count = COUNT_OF(parts) - (launch->launcher == LAUNCHER_MPIRUN);
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *text = xstrdup("");
     for (size_t i = 0; i < count; i++) {
         const char *value = getenv(parts[i]);
         xappend(&text, "%s/", value ? value : "");

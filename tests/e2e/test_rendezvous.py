@@ -106,7 +106,8 @@ def test_a_preferred_interface_is_used(start_slurm, dettrain, wish):
     slurm = start_slurm(nodes=2)
     for number in (1, 2):
         slurm.cluster.hosts[f"n{number}"].administer(
-            f"ip link add data0 up link eth0 type macvlan; ip address add 10.43.0.{number}/16 dev data0"
+            "ip link add data0 up link eth0 type macvlan\n"
+            f"ip address add 10.43.0.{number}/16 dev data0"
         )
     command = "echo network $MASTER_ADDR $GLOO_SOCKET_IFNAME"
     dettrain.config({"command": command, "resources": {"interfaces": [wish]}})
