@@ -26,6 +26,8 @@ PKG_CHECK_MODULES([PMIX], [pmix >= 4.0])
 PKG_CHECK_MODULES([MPI], [ompi-c])
 AC_CHECK_HEADER([utlist.h], [], [AC_MSG_ERROR([uthash's headers are missing])])
 
+PKG_CHECK_MODULES([LIBDW], [libdw], [AC_DEFINE([HAVE_LIBDW], [1], [Define if libdw is there.])],
+    [AC_MSG_NOTICE([libdw is missing: leaving native stacks out of stack dumps])])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 AS_IF([test "$have_check" = no], [AC_MSG_NOTICE([Check is missing: leaving out the unit tests])])

@@ -29,25 +29,36 @@ void agent_tell_leader(struct agent *agent, json_t *head, const void *body, size
         json_decref(head);
 }
 
+static bool has_written_all(const struct agent *agent)
+{
+    return !agent->groups && !agent->setup && mpi_servers_are_gone(agent) && warm_is_gone(agent) &&
+           (!agent->recorder || recorder_is_idle(agent->recorder)) && lane_is_idle(agent->storage);
+}
+
+static bool is_wound_up(const struct agent *agent)
+{
+    return has_written_all(agent) && leader_is_done(agent->leader);
+}
+
 void agent_on_progress(void *context)
 {
     struct agent *agent = context;
     groups_resume_output(agent);
-    if (!agent->finishing || agent->groups || !mpi_servers_are_gone(agent) || !warm_is_gone(agent))
-        return;
-    if ((agent->recorder && !recorder_is_idle(agent->recorder)) || !lane_is_idle(agent->storage))
+    if (!agent->finishing || !has_written_all(agent))
         return;
     /* Closing the link tells the leader that all we had is written. */
     link_destroy(agent->link);
     agent->link = NULL;
-    if (console_backlog(agent->console) == 0 && leader_is_done(agent->leader))
+    leader_wind_up(agent->leader);
+    if (is_wound_up(agent) && console_backlog(agent->console) == 0)
         loop_quit();
 }
 
 static void give_up_waiting(void *context)
 {
-    (void)context;
-    loop_quit();
+    /* A reader such as a pager may take its time. */
+    if (!is_wound_up(context))
+        loop_quit();
 }
 
 void agent_finish(struct agent *agent, int status)
@@ -60,57 +71,12 @@ void agent_finish(struct agent *agent, int status)
                 agent->experiment ? agent->experiment->timeouts.shutdown_s : FINISH_LIMIT_S);
     rendezvous_end(agent->rendezvous);
     groups_kill_all(agent);
+    setup_kill(agent->setup);
     mpi_servers_stop(agent);
     warm_stop(agent);
     if (agent->recorder)
         recorder_sync(agent->recorder, NULL, NULL);
     agent_on_progress(agent);
-}
-
-static void on_stop_signal(struct agent *agent, const char *name, bool insistent)
-{
-    if (agent->finishing && insistent) {
-        loop_quit();
-    } else if (!agent->link) {
-        agent_finish(agent, STATUS_STOPPED);
-    } else {
-        AUTO_FREE char *reason = xformat("%s on %s", name, json_text_at(agent->record, "host"));
-        agent_tell_leader(
-            agent, json_pack("{ss ss sb}", "type", "stop", "reason", reason, "now", insistent),
-            NULL, 0);
-    }
-}
-
-static void on_interrupt(void *context)
-{
-    struct agent *agent = context;
-    on_stop_signal(agent, "SIGINT", agent->interrupted || agent->finishing);
-    agent->interrupted = true;
-}
-
-static void on_terminate(void *agent)
-{
-    on_stop_signal(agent, "SIGTERM", false);
-}
-
-static void on_warning(void *agent)
-{
-    on_stop_signal(agent, "SIGUSR1", false);
-}
-
-static void on_hang_up(void *agent)
-{
-    on_stop_signal(agent, "SIGHUP", false);
-}
-
-static void watch_signals(struct agent *agent)
-{
-    agent->signals[0] = watch_signal(SIGINT, on_interrupt, agent);
-    agent->signals[1] = watch_signal(SIGTERM, on_terminate, agent);
-    agent->signals[2] = watch_signal(SIGUSR1, on_warning, agent);
-    struct sigaction hang_up;
-    bool under_nohup = sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler == SIG_IGN;
-    agent->signals[3] = under_nohup ? NULL : watch_signal(SIGHUP, on_hang_up, agent);
 }
 
 static void on_welcome(struct agent *agent, const struct frame *frame)
@@ -129,6 +95,8 @@ static void on_welcome(struct agent *agent, const struct frame *frame)
                                       agent_on_progress, agent);
     if (!agent->leader)
         link_keep_alive(agent->link, agent->experiment->timeouts.node_s);
+    if (json_true_at(agent->welcome, "runs_setup"))
+        setup_start(agent);
     if (json_true_at(agent->welcome, "hosts_mpi"))
         mpi_servers_prepare(agent);
 }
@@ -269,7 +237,7 @@ static void release(struct agent *agent)
     recorder_destroy(agent->recorder);
     lane_destroy(agent->storage);
     console_destroy(agent->console);
-    /* The signals stay watched: one that comes now must not change the exit status. */
+    
     watch_destroy(agent->finish_limit);
     experiment_destroy(agent->experiment);
     json_decref(agent->welcome);
@@ -298,7 +266,7 @@ int agent_run(const struct agent_options *options)
     agent.finish_limit = watch_timer(give_up_waiting, &agent);
 
     take_part(&agent);
-    watch_signals(&agent);
+    signals_watch(&agent);
     loop_run();
     release(&agent);
     return agent.status;

@@ -4,11 +4,13 @@
 
 #include "cluster/launch.h"
 #include "config/experiment.h"
+#include <signal.h>
 
 struct worker_facts {
     int rank, local_rank, size, local_size;
     int attempt;  /* from 1 */
     int restarts; /* those that count against max_restarts */
+    const char *run_dir;
     /* For blocking work, which the agent waits for before it exits. */
     struct lane *storage;
 };
@@ -52,6 +54,8 @@ struct agent_options {
     int min_tasks;             /* the run may start and go on with this many of launch.tasks */
     double last_call_s;        /* how long it then waits for the rest */
     const struct worker_hooks *hooks;
+/* Each stops the run, and is what workers then get in place of stop_signal. */
+const sigset_t *passed_signals;
 };
 
 /* Returns the exit status. */

@@ -2,6 +2,7 @@
 
 #include "util/alloc.h"
 #include "util/file.h"
+#include "util/lines.h"
 #include "util/say.h"
 
 #include <event2/buffer.h>
@@ -17,16 +18,11 @@ struct batch {
     size_t size;
 };
 
-struct cursor {
-    const void *owner; /* who has left a line open, or NULL */
-    bool wants_tag;
-};
-
 struct console {
     struct lane *lane;
     struct batch *filling;
     size_t backlog;
-    struct cursor cursors[2];
+    struct line_cursor cursors[2];
     bool one_file, live;
     bool status_shown;
 };
@@ -78,7 +74,7 @@ static void submit_if_idle(struct console *console)
         submit(console);
 }
 
-static struct cursor *cursor_of(struct console *console, int fd)
+static struct line_cursor *cursor_of(struct console *console, int fd)
 {
     return &console->cursors[console->one_file ? 0 : fd - 1];
 }
@@ -90,30 +86,23 @@ static void erase_status(struct console *console)
     console->status_shown = false;
 }
 
-static bool ends_segment(char byte)
+struct destination {
+    struct console *console;
+    int fd;
+};
+
+static void put_there(void *context, const char *bytes, size_t size)
 {
-    return byte == '\n' || byte == '\r';
+    const struct destination *to = context;
+    put(to->console, to->fd, bytes, size);
 }
 
 void console_write(struct console *console, int fd, const void *source, const char *tag,
                    const char *bytes, size_t size)
 {
-    struct cursor *cursor = cursor_of(console, fd);
     erase_status(console);
-    if (cursor->owner && cursor->owner != source)
-        put(console, fd, "\n", 1);
-    cursor->wants_tag |= cursor->owner != source;
-    for (size_t start = 0, end; start < size; start = end) {
-        end = *tag ? start + 1 : size;
-        while (end < size && !ends_segment(bytes[end - 1]))
-            end++;
-        bool blank_line = bytes[start] == '\n' && !cursor->owner;
-        if (cursor->wants_tag && (blank_line || !ends_segment(bytes[start])))
-            put(console, fd, tag, strlen(tag));
-        put(console, fd, bytes + start, end - start);
-        cursor->wants_tag = ends_segment(bytes[end - 1]);
-        cursor->owner = bytes[end - 1] == '\n' ? NULL : source;
-    }
+    struct line_sink sink = {put_there, &(struct destination){console, fd}};
+    lines_write(cursor_of(console, fd), sink, (uintptr_t)source, tag, bytes, size);
     submit_if_idle(console);
 }
 

@@ -2,7 +2,9 @@
  * workers, and has ended when all their trees are gone. */
 #include "agent/group.h"
 
+#include "agent/errand.h"
 #include "agent/warm.h"
+#include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
 #include "util/say.h"
@@ -11,7 +13,7 @@
 #include <string.h>
 #include <utlist.h>
 
-static const double PROGRESS_PERIOD_S = 0.1;
+static const double PROGRESS_PERIOD_S = 0.1, DEBUG_PERIOD_S = 30;
 static const char READY_TAG[] = "ready";
 
 struct group *group_find(const struct agent *agent, int trial, int attempt)
@@ -87,8 +89,12 @@ static void destroy(void *context)
     struct group *group = context;
     struct agent *agent = group->agent;
     send_progress(group);
+    json_t *killed = json_array();
+    for (int i = 0; i < group->worker_count; i++)
+        if (group->workers[i].killed)
+            json_array_append_new(killed, json_integer(group->workers[i].rank));
     group_tell(group, "group_ended",
-               json_pack("{sI sI}", "step", (json_int_t)group->step, "checks",
+               json_pack("{so sI sI}", "killed", killed, "step", (json_int_t)group->step, "checks",
                          (json_int_t)hold_at_check(group)));
     DL_DELETE(agent->groups, group);
     group_mpi_release(group);
@@ -100,6 +106,9 @@ static void destroy(void *context)
     warm_release(group);
     json_decref(group->mpi_envs);
     json_decref(group->master);
+    json_decref(group->agreed);
+    resume_destroy(group->resume);
+    watch_destroy(group->debug_timer);
     json_decref(group->start);
     free(group->workers);
     free(group);
@@ -114,8 +123,33 @@ void group_check_ended(struct group *group)
         if (group->workers[i].keeper)
             return;
     group->ending = true;
+    for (int i = 0; i < group->worker_count; i++)
+        errand_kill(group->workers[i].dump);
     /* Later, because our callers are still using the group. */
-    watch_after(group->reaper, 0);
+    if (resume_has_finished(group) && group->errands == 0)
+        watch_after(group->reaper, 0);
+}
+
+void group_end_errand(struct group *group)
+{
+    group->errands--;
+    if (group->ending)
+        group_check_ended(group);
+}
+
+json_t *group_builtins(const struct group *group)
+{
+    AUTO_FREE char *trial_dir = rundir_trial_path(group->agent->dir, group->trial);
+    return json_pack("{ss si sO si si sO*}", "trial_dir", trial_dir, "trial_id", group->trial,
+                     "seed", json_at(group->start, "seed"), "slots", group->size, "nodes",
+                     group->node_count, "checkpoint", json_at(group->agreed, "checkpoint"));
+}
+
+static void on_debug_timer(void *context)
+{
+    struct group *group = context;
+    stacks_dump(group, true);
+    watch_after(group->debug_timer, DEBUG_PERIOD_S);
 }
 
 static void signal_workers(struct group *group, int number)
@@ -141,6 +175,7 @@ void groups_kill_all(struct agent *agent)
 
 void groups_resume_output(struct agent *agent)
 {
+    setup_resume_output(agent->setup);
     for (struct group *group = agent->groups; group; group = group->next)
         for (int i = 0; i < group->worker_count * 2; i++)
             output_resume(group->workers[i / 2].outputs[i % 2]);
@@ -170,12 +205,15 @@ void group_on_stop_at(struct group *group, const struct frame *frame)
         session_send(&group->workers[i], json_incref(frame->head), NULL, 0);
     /* No rank has ever asked whether to stop. */
     if (group->stop_at == 0)
-        signal_workers(group, group->agent->experiment->stop_signal);
+        signal_workers(group, group->agent->passed_signal ? group->agent->passed_signal : group->agent->experiment->stop_signal);
 }
 
 static void launch(struct group *group)
 {
     group->launched = true;
+    group->memory_kills = diagnosis_memory_kills();
+    if (json_true_at(group->agent->experiment->config, "debug"))
+        watch_after(group->debug_timer, DEBUG_PERIOD_S);
     struct error err;
     for (int i = 0; i < group->worker_count; i++) {
         if (worker_start(&group->workers[i], &err) < 0) {
@@ -194,8 +232,9 @@ void group_on_exchanged(struct group *group, const struct frame *frame)
     if (strcmp(tag, READY_TAG) == 0) {
         size_t size = 0;
         const char *first = frame_next_item(frame->body, frame->body_size, &(size_t){0}, &size);
+        json_object_update_new(group->agreed, json_loadb(first, size, 0, NULL));
         if (!group->master)
-            group->master = json_loadb(first, size, 0, NULL);
+            group->master = json_incref(json_at(group->agreed, "master"));
         launch(group);
     } else if (strncmp(tag, "mpi", strlen("mpi")) == 0) {
         group_mpi_on_exchanged(group, frame);
@@ -215,7 +254,9 @@ void group_prepared(struct group *group)
     if (count == 1) {
         launch(group);
     } else {
-        AUTO_FREE char *text = group->master ? json_to_text(group->master, 0) : NULL;
+        if (group->master)
+            json_object_set(group->agreed, "master", group->master);
+        AUTO_FREE char *text = index == 0 ? json_to_text(group->agreed, 0) : NULL;
         group_exchange(group, READY_TAG, index, count, false, text, text ? strlen(text) : 0);
     }
 }
@@ -236,7 +277,9 @@ void group_start(struct agent *agent, const struct frame *frame)
         .stop_limit = watch_timer(on_stop_limit, group),
         .reaper = watch_timer(destroy, group),
         .progress_timer = watch_timer(send_progress, group),
-        .preparations = 3,
+        .debug_timer = watch_timer(on_debug_timer, group),
+        .agreed = json_object(),
+        .preparations = 4,
     };
     DL_APPEND(agent->groups, group);
     JSON_EACH(run, json_at(start, "node_sizes"))
@@ -247,5 +290,6 @@ void group_start(struct agent *agent, const struct frame *frame)
             worker_init(&group->workers[group->worker_count++], group, (int)slot_index);
     group_mpi_prepare(group);
     shelf_prepare(group);
+    resume_prepare(group);
     warm_prepare(group);
 }

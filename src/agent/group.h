@@ -2,6 +2,7 @@
 #ifndef AGENT_GROUP_H
 #define AGENT_GROUP_H
 
+#include "agent/diagnosis.h"
 #include "agent/internal.h"
 #include "agent/keeper.h"
 #include "agent/output.h"
@@ -17,8 +18,11 @@ struct worker {
     struct keeper *keeper; /* NULL before it starts, and once its tree is gone */
     struct output *outputs[2];
     void *hook_state;
-    bool failed;
+    bool failed, killed; /* by itself, or by us */
     int wait_status;
+    struct tail stderr_tail;
+    struct errand *dump;
+    char *native_stack;
 
     /* libdettrain */
     struct session *session;
@@ -41,7 +45,13 @@ struct group {
     bool launched, ending;
     int port_fd;    /* holds MASTER_PORT */
     json_t *master; /* {address, port} */
+    json_t *agreed; /* what rank 0's group decides for all: {master, checkpoint} */
     struct warm_group *warm;
+    struct resume *resume;
+    json_t *code;
+    int errands;          /* which it waits for before it ends */
+    int64_t memory_kills; /* at its start */
+    struct watch *debug_timer;
     json_t *mpi_envs; /* variables for each of the node's ranks */
     struct mpi_server *mpi;
     int fences;
@@ -74,6 +84,9 @@ void group_exchange(struct group *group, const char *tag, int index, int count, 
 void group_fail(struct group *group, const char *reason);
 void group_prepared(struct group *group);
 void group_check_ended(struct group *group);
+void group_end_errand(struct group *group);
+/* The values of {{trial_dir}} and the like, as a new object. */
+json_t *group_builtins(const struct group *group);
 /* Takes `news`: any of step, total and metrics. */
 void group_note_progress(struct group *group, json_t *news);
 
@@ -86,6 +99,20 @@ void mpi_servers_destroy(struct agent *agent);
 void group_mpi_prepare(struct group *group);
 void group_mpi_on_exchanged(struct group *group, const struct frame *frame);
 void group_mpi_release(struct group *group);
+
+/* resume.c */
+/* In rank 0's group, adds the checkpoint to `agreed`. Then calls group_prepared. */
+void resume_prepare(struct group *group);
+/* Call it once the workers are gone. If false, group_check_ended is called later. */
+bool resume_has_finished(struct group *group);
+void resume_destroy(struct resume *resume);
+
+/* provenance.c */
+void provenance_record(struct group *group, const json_t *argv, const json_t *env);
+
+/* stacks.c */
+/* Unless `force`d, it leaves a Python interpreter that is at work alone. */
+void stacks_dump(struct group *group, bool force);
 
 /* worker.c */
 void worker_init(struct worker *worker, struct group *group, int local_rank);

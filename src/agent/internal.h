@@ -28,12 +28,13 @@ struct agent {
     struct lane *storage;
 
     struct group *groups;
+    struct setup *setup;
     struct held_save *shelf;
     struct sessions *sessions;
     struct mpi_servers *mpi_servers;
     struct warm_pool *warm;
 
-    struct watch *signals[4];
+    int passed_signal; /* the last of options->passed_signals that came, or 0 */
     bool interrupted;
     bool finishing;
     int status;
@@ -51,5 +52,13 @@ void agent_finish(struct agent *agent, int status);
 
 /* Call it, with the agent, when anything that agent_finish waits for may have ended. */
 void agent_on_progress(void *context);
+
+/* signals.c. They stay watched until we exit, so that a late one cannot change the exit status. */
+void signals_watch(struct agent *agent);
+
+/* setup.c. It tells the leader `ready` when it is done. The last two accept NULL. */
+void setup_start(struct agent *agent);
+void setup_resume_output(struct setup *setup);
+void setup_kill(struct setup *setup);
 
 #endif

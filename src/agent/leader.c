@@ -1,5 +1,7 @@
 /* Opening the run, feeding the controller, and carrying out what it commands. */
 #include "agent/leader.h"
+#include "agent/source.h"
+#include "config/storage.h"
 
 #include "cluster/address.h"
 #include "store/checkpoint.h"
@@ -8,6 +10,7 @@
 #include "util/json.h"
 #include "util/say.h"
 
+#include <string.h>
 #include <sys/random.h>
 
 void leader_on_message(struct leader *leader, int agent, const struct frame *frame)
@@ -51,7 +54,7 @@ static void on_journal_failure(void *context, const char *reason)
     end(leader, STATUS_FAILED);
 }
 
-static void on_end(struct leader *leader)
+static void on_end(struct leader *leader, const json_t *command)
 {
     const struct run_state *state = leader->run.state;
     const char *dir = leader->run.dir;
@@ -69,7 +72,9 @@ static void on_end(struct leader *leader)
         say("stopped: %s. To continue, run it again with -o %s", reason, dir);
     else
         say("%s: %s", status == STATUS_DONE ? "completed" : "failed", dir);
-    end(leader, status);
+int behind = json_int_at(command, "not_uploaded");
+if (behind) say("%d checkpoint%s not uploaded; run it again with -o %s to finish that", behind, behind == 1 ? " is" : "s are", dir);
+end(leader, behind && status == STATUS_DONE ? STATUS_STOPPED : status);
 }
 
 /* Committing or removing a checkpoint, on the storage lane. Both are safe for a leader that has
@@ -115,6 +120,7 @@ static void start_chore(struct leader *leader, json_t *command)
                             .path = checkpoint_path(leader->run.dir, json_int_at(command, "trial"),
                                                     json_text_at(command, "name"))};
     lane_submit(leader->agent->storage, do_chore, chore_done, chore);
+if (!json_at(command, "contents")) remote_remove(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
 }
 
 static void carry_out(void *context, json_t *command)
@@ -127,8 +133,9 @@ static void carry_out(void *context, json_t *command)
     else if (json_text_is(command, "type", "forget"))
         exchanges_forget(leader->exchanges, json_int_at(command, "trial"));
     else if (json_text_is(command, "type", "end"))
-        on_end(leader);
-    else
+        on_end(leader, command);
+else if (json_text_is(command, "type", "upload")) remote_upload(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
+else
         start_chore(leader, command);
 }
 
@@ -140,6 +147,14 @@ static json_t *pulse_progress(void *leader)
 static void on_scribe_idle(void *leader)
 {
     agent_on_progress(((struct leader *)leader)->agent);
+}
+
+static void on_remote(void *context, json_t *event)
+{
+    struct leader *leader = context;
+    if (event)
+        scribe_submit(leader->scribe, event);
+    agent_on_progress(leader->agent);
 }
 
 static void on_rendezvous_failure(void *leader, struct link *link, int status, const char *text)
@@ -172,9 +187,12 @@ static void lead(struct leader *leader, json_t *contact, int socket, const unsig
     uint32_t seed = 0;
     if (getentropy(&seed, sizeof seed) < 0)
         seed = (uint32_t)getpid();
-    scribe_submit(leader->scribe, json_pack("{ss si sI}", "type", "open", "epoch",
+    AUTO_FREE char *source = source_path(leader->experiment, leader->run.dir);
+AUTO_FREE char *id = xformat("%s-%s", basename(leader->run.dir), strchr(agent->name, '-') + 1);
+scribe_submit(leader->scribe, json_pack("{ss ss ss* si sI}", "type", "open", "id", id, "source", source, "epoch",
                                             journal_epoch(leader->run.journal), "seed",
                                             (json_int_t)(seed & INT32_MAX)));
+if (storage_is_remote(leader->experiment->config) ) leader->remote = remote_create(leader->experiment->config, leader->run.dir, leader->run.state->id, on_remote, leader);
     members_open(leader, socket, key);
 
     struct error err;
@@ -208,9 +226,15 @@ int leader_start(struct agent *agent, struct error *err)
     return STATUS_DONE;
 }
 
+void leader_wind_up(struct leader *leader)
+{
+    if (leader && members_have_left(leader->members))
+        remote_finish(leader->remote);
+}
+
 bool leader_is_done(const struct leader *leader)
 {
-    return !leader || (scribe_is_idle(leader->scribe) && members_have_left(leader->members));
+return !leader || (scribe_is_idle(leader->scribe) && remote_is_idle(leader->remote) && members_have_left(leader->members));
 }
 
 void leader_destroy(struct leader *leader)
@@ -218,6 +242,7 @@ void leader_destroy(struct leader *leader)
     if (!leader)
         return;
     members_destroy(leader->members);
+remote_destroy(leader->remote);
     scribe_destroy(leader->scribe);
     exchanges_destroy(leader->exchanges);
     progress_destroy(leader->progress);

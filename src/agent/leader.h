@@ -5,6 +5,7 @@
 #include "agent/exchange.h"
 #include "agent/internal.h"
 #include "agent/progress.h"
+#include "agent/remote.h"
 #include "agent/scribe.h"
 
 struct leader {
@@ -15,6 +16,7 @@ struct leader {
     struct exchanges *exchanges;
     struct progress *progress;
     struct members *members;
+struct remote *remote;
     char *failure; /* from leader_abort */
     int failure_status;
     bool ended;
@@ -25,7 +27,8 @@ struct leader {
 /* Opens the run and starts leading it. Returns an exit status. */
 int leader_start(struct agent *agent, struct error *err);
 
-/* These two accept NULL. */
+/* These accept NULL. Call the first once this agent has written all that it had. */
+void leader_wind_up(struct leader *leader);
 bool leader_is_done(const struct leader *leader);
 void leader_destroy(struct leader *leader);
 

@@ -2,6 +2,7 @@
 #include "agent/leader.h"
 #include "cluster/address.h"
 #include "cluster/advice.h"
+#include "config/command.h"
 #include "util/alloc.h"
 #include "util/json.h"
 #include "util/say.h"
@@ -28,6 +29,8 @@ struct members {
     struct member **by_id;
     int expected, present;
     bool assembled;
+    int setups; /* still running */
+    json_t *arrivals;
     bool met_by_mpi;
     int status;        /* once dismissed */
     char *own_address; /* by which other nodes reached us */
@@ -63,17 +66,18 @@ static void stop_waiting(struct leader *leader)
     rendezvous_end(leader->agent->rendezvous);
 }
 
-static void welcome(const struct leader *leader, const struct member *member, bool hosts_mpi)
+static void welcome(const struct leader *leader, const struct member *member, bool hosts_mpi,
+                    bool runs_setup)
 {
     const char *own_address = leader->members->own_address;
     AUTO_FREE char *seen_as = link_address(member->link, true);
     const char *address = address_is_loopback(seen_as) && own_address ? own_address : seen_as;
     json_object_set_new(member->record, "address", json_string(address));
     link_send(member->link,
-              json_pack("{ss si si ss ss ss sb sO}", "type", "welcome", "agent", member->id,
-                        "epoch", leader->run.state->epoch, "dir", leader->run.dir, "run_id",
-                        leader->agent->name, "address", address, "hosts_mpi", hosts_mpi, "config",
-                        leader->experiment->config),
+              json_pack("{ss sb si si ss ss ss sb sO}", "type", "welcome", "runs_setup", runs_setup,
+                        "agent", member->id, "epoch", leader->run.state->epoch, "dir",
+                        leader->run.dir, "run_id", leader->agent->name, "address", address,
+                        "hosts_mpi", hosts_mpi, "config", leader->experiment->config),
               NULL, 0);
 }
 
@@ -107,6 +111,12 @@ static void assemble(struct leader *leader)
         leader_abort(leader, STATUS_USAGE, err.text);
         return;
     }
+    if (geometry.slots < command_least_slots(leader->experiment)) {
+        leader_abort(leader, STATUS_USAGE,
+                     "the roles need more slots than there are; ask for more, or set "
+                     "resources.slots_per_node");
+        return;
+    }
     announce(leader, &geometry);
 
     int asked = leader->experiment->resources.slots_per_trial;
@@ -115,11 +125,28 @@ static void assemble(struct leader *leader)
     JSON_EACH(record, records) {
         bool first_on_node = json_int_at(record, "node") == nodes_seen;
         nodes_seen += first_on_node;
-        welcome(leader, members->by_id[record_index], needs_mpi && first_on_node);
+        bool runs_setup = first_on_node && json_at(leader->experiment->config, "setup");
+        members->setups += runs_setup;
+        welcome(leader, members->by_id[record_index], needs_mpi && first_on_node, runs_setup);
         for (size_t i = 0; i < COUNT_OF(spent_keys); i++)
             json_object_del(record, spent_keys[i]);
     }
-    scribe_submit(leader->scribe, json_pack("{ss sO}", "type", "agents", "agents", records));
+    members->arrivals = json_pack("{ss sO}", "type", "agents", "agents", records);
+    if (members->setups == 0)
+        scribe_submit(leader->scribe, json_incref(members->arrivals));
+}
+
+static void on_ready(struct member *member, const json_t *message)
+{
+    struct leader *leader = member->leader;
+    if (json_at(message, "fault")) {
+        AUTO_FREE char *reason =
+            xformat("setup failed on %s: %s", json_text_at(member->record, "host"),
+                    json_text_at(message, "fault"));
+        leader_abort(leader, STATUS_FAILED, reason);
+    } else if (--leader->members->setups == 0) {
+        scribe_submit(leader->scribe, json_incref(leader->members->arrivals));
+    }
 }
 
 /* Returns the key in which a task differs from ours, as the user would call it. */
@@ -164,7 +191,8 @@ static void on_hello(struct member *member, const json_t *hello)
 static void on_loss(struct member *member)
 {
     struct leader *leader = member->leader;
-    if (member->id >= 0 && !leader->ended && leader->members->assembled) {
+    if (member->id >= 0 && !leader->ended && leader->members->assembled &&
+        !leader->members->setups) {
         scribe_submit(leader->scribe, json_pack("{ss si ss}", "type", "agent_lost", "agent",
                                                 member->id, "reason", link_fault(member->link)));
     } else if (member->id >= 0 && !leader->ended) {
@@ -184,6 +212,8 @@ static void on_frame(void *context, const struct frame *frame)
         on_loss(member);
     else if (member->id < 0)
         on_hello(member, frame->head);
+    else if (json_text_is(frame->head, "type", "ready"))
+        on_ready(member, frame->head);
     else
         leader_on_message(member->leader, member->id, frame);
 }
@@ -287,6 +317,7 @@ void members_destroy(struct members *members)
     watch_destroy(members->impatience);
     watch_destroy(members->deadline);
     free(members->own_address);
+    json_decref(members->arrivals);
     free(members->by_id);
     free(members);
 }

@@ -1,6 +1,7 @@
 #include "agent/opening.h"
 
 #include "agent/liveness.h"
+#include "agent/source.h"
 #include "control/controller.h"
 #include "store/checkpoint.h"
 #include "store/rundir.h"
@@ -29,7 +30,7 @@ static int check_changes(const struct agent_options *options, const char *dir,
     if (!changed || options->accept_changes)
         return 0;
     return error_set(err,
-                     "the run in %s began with other values of: %s\nGive -o a new directory, or "
+                     "the run in %s was last started with other values of: %s\nGive -o a new directory, or "
                      "add --accept-changes to continue it with the new ones",
                      dir, changed);
 }
@@ -100,8 +101,8 @@ int opening_open(const struct agent_options *options, const json_t *self, struct
     *run = (struct opened_run){.dir = find_dir(options, err)};
     int last_segment = 0;
     int status = run->dir ? inspect(options, self, run->dir, &last_segment, err) : STATUS_USAGE;
-    if (status == STATUS_DONE)
-        status = claim(self, last_segment, run, err);
+    if (status == STATUS_DONE && (source_place_checkpoints(options->experiment, run->dir, err) < 0 || source_fetch(options->experiment, run->dir, err) < 0)) status = STATUS_USAGE;
+if (status == STATUS_DONE) status = claim(self, last_segment, run, err);
     if (status != STATUS_DONE)
         opening_close(run);
     return status;

@@ -38,7 +38,8 @@ static void release_held(struct output *output)
 
 static void take(struct output *output, const char *bytes, size_t size)
 {
-    output->spec.tap(output->spec.context, output->spec.source.fd, bytes, size);
+    if (output->spec.tap)
+        output->spec.tap(output->spec.context, output->spec.source.fd, bytes, size);
     const char *newline = memrchr(bytes, '\n', size);
     size_t whole = newline ? (size_t)(newline + 1 - bytes) : 0;
     output->redrawing =
@@ -101,13 +102,24 @@ struct output *output_create(const struct output_spec *spec, int *write_fd, stru
     return output;
 }
 
+void output_drain(struct output *output)
+{
+    /* Bounded, in case a process is still writing. */
+    for (int reads = 0; output && reads < 64 && read_once(output); reads++)
+        continue;
+}
+
+void output_interject(struct output *output, const char *lines)
+{
+    if (output)
+        pass_on(output, lines, strlen(lines));
+}
+
 void output_destroy(struct output *output)
 {
     if (!output)
         return;
-    /* Bounded, in case a process that escaped is still writing. */
-    for (int reads = 0; reads < 64 && read_once(output); reads++)
-        continue;
+    output_drain(output);
     bool unfinished = evbuffer_get_length(output->held) > 0 || output->redrawing;
     release_held(output);
     if (unfinished && *output->tag && output->spec.console)

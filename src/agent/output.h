@@ -12,7 +12,7 @@ struct output_spec {
     struct recorder *recorder;
     struct stream_source source;
     const char *tag; /* unless it is "", text is passed on in whole lines */
-    /* Sees the bytes as they come. */
+    /* Sees the bytes as they come; may be NULL. */
     void (*tap)(void *context, int fd, const char *bytes, size_t size);
     void *context;
 };
@@ -23,6 +23,12 @@ struct output *output_create(const struct output_spec *spec, int *write_fd, stru
 /* Reading pauses while the console or the logs are far behind, which makes the worker wait. Call
  * this when they have made progress. */
 void output_resume(struct output *output);
+
+/* Reads now whatever the worker has written. */
+void output_drain(struct output *output);
+
+/* Adds lines of our own. */
+void output_interject(struct output *output, const char *lines);
 
 /* Passes on whatever is left first. */
 void output_destroy(struct output *output);

@@ -36,8 +36,8 @@ static void append_time_left(char **line, const json_t *trial, int64_t step, int
     if (gained <= 0 || step >= total)
         return;
     double spent_s = clock_steady_s() - json_double_at(trial, "first_s");
-    long left_s = lround(spent_s / (double)gained * (double)(total - step));
-    xappend(line, ", %ld:%02ld:%02ld left", left_s / 3600, left_s / 60 % 60, left_s % 60);
+    AUTO_FREE char *left = clock_span_text(spent_s / (double)gained * (double)(total - step));
+xappend(line, ", %s left", left);
 }
 
 static char *describe(const json_t *trial)

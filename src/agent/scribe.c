@@ -12,7 +12,7 @@
 #include <math.h>
 
 /* What the lane is doing. It does one thing at a time. */
-struct errand {
+struct batch {
     json_t *records, *commands;
     json_t *snapshot; /* to start a new segment from, or NULL */
     json_t *pulse;
@@ -24,27 +24,27 @@ struct scribe {
     struct opened_run *run;
     struct controller *controller;
     struct scribe_hooks hooks;
-    json_t *records, *commands; /* for the next errand */
-    struct errand errand;
+    json_t *records, *commands; /* for the next batch */
+    struct batch batch;
     bool pulse_is_due, failed;
     struct lane *lane;
     struct watch *flush, *pulse, *wake;
 };
 
-static void run_errand(void *context)
+static void write_batch(void *context)
 {
     struct scribe *scribe = context;
-    struct errand *errand = &scribe->errand;
+    struct batch *batch = &scribe->batch;
     struct journal *journal = scribe->run->journal;
-    if (json_array_size(errand->records))
-        errand->failed = journal_commit(journal, errand->records, &errand->err) < 0;
-    if (errand->snapshot && !errand->failed)
-        errand->failed = journal_roll(journal, errand->snapshot, &errand->err) < 0;
-    if (errand->pulse && !errand->failed)
-        errand->failed = journal_check_lead(journal, &errand->err) < 0;
-    if (errand->pulse && !errand->failed)
-        rundir_write_pulse(scribe->run->dir, errand->pulse, NULL);
-    errand->wants_roll = journal_wants_roll(journal);
+    if (json_array_size(batch->records))
+        batch->failed = journal_commit(journal, batch->records, &batch->err) < 0;
+    if (batch->snapshot && !batch->failed)
+        batch->failed = journal_roll(journal, batch->snapshot, &batch->err) < 0;
+    if (batch->pulse && !batch->failed)
+        batch->failed = journal_check_lead(journal, &batch->err) < 0;
+    if (batch->pulse && !batch->failed)
+        rundir_write_pulse(scribe->run->dir, batch->pulse, NULL);
+    batch->wants_roll = journal_wants_roll(journal);
 }
 
 static void carry_out(struct scribe *scribe, json_t *commands)
@@ -54,20 +54,20 @@ static void carry_out(struct scribe *scribe, json_t *commands)
     json_decref(commands);
 }
 
-static void errand_done(void *context)
+static void batch_done(void *context)
 {
     struct scribe *scribe = context;
-    struct errand *errand = &scribe->errand;
-    json_decref(errand->records);
-    json_decref(errand->snapshot);
-    json_decref(errand->pulse);
-    errand->records = NULL;
-    scribe->failed = errand->failed;
+    struct batch *batch = &scribe->batch;
+    json_decref(batch->records);
+    json_decref(batch->snapshot);
+    json_decref(batch->pulse);
+    batch->records = NULL;
+    scribe->failed = batch->failed;
     if (scribe->failed) {
-        json_decref(errand->commands);
-        scribe->hooks.on_failure(scribe->hooks.context, errand->err.text);
+        json_decref(batch->commands);
+        scribe->hooks.on_failure(scribe->hooks.context, batch->err.text);
     } else {
-        carry_out(scribe, errand->commands);
+        carry_out(scribe, batch->commands);
         watch_after(scribe->flush, 0);
     }
 }
@@ -84,7 +84,7 @@ static void flush(void *context)
     struct scribe *scribe = context;
     bool busy = !lane_is_idle(scribe->lane);
     bool unrecorded =
-        json_array_size(scribe->records) || (busy && json_array_size(scribe->errand.records));
+        json_array_size(scribe->records) || (busy && json_array_size(scribe->batch.records));
     if (scribe->failed)
         return;
     if (!unrecorded)
@@ -97,13 +97,13 @@ static void flush(void *context)
         pulse = json_pack("{si sf so}", "epoch", scribe->run->state->epoch, "time", clock_wall_s(),
                           "trials", scribe->hooks.progress(scribe->hooks.context));
     scribe->pulse_is_due = false;
-    scribe->errand = (struct errand){
+    scribe->batch = (struct batch){
         .records = take(&scribe->records),
         .commands = take(&scribe->commands),
-        .snapshot = scribe->errand.wants_roll ? state_snapshot(scribe->run->state) : NULL,
+        .snapshot = scribe->batch.wants_roll ? state_snapshot(scribe->run->state) : NULL,
         .pulse = pulse,
     };
-    lane_submit(scribe->lane, run_errand, errand_done, scribe);
+    lane_submit(scribe->lane, write_batch, batch_done, scribe);
 }
 
 void scribe_submit(struct scribe *scribe, json_t *event)

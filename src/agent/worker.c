@@ -3,7 +3,7 @@
 #include "agent/warm.h"
 #include "config/command.h"
 #include "loop/child.h"
-#include "store/rundir.h"
+
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -41,6 +41,7 @@ void worker_clear(struct worker *worker)
         munmap(worker->page, sizeof *worker->page);
     release_descriptor(&worker->page_fd);
     release_descriptor(&worker->restore_fd);
+    free(worker->native_stack);
 }
 
 static int64_t checks_passed(const struct worker *worker)
@@ -63,31 +64,49 @@ void worker_report_failure(struct worker *worker, const char *reason, const char
     int64_t stop_at = worker->group->stop_at;
     int64_t passed = checks_passed(worker);
     bool needed = stop_at < 0 ? passed > 0 : stop_at > 0 && passed <= stop_at;
+    output_drain(worker->outputs[1]);
+    AUTO_FREE char *last_words = tail_excerpt(&worker->stderr_tail);
     group_tell(worker->group, "worker_failed",
-               json_pack("{si so ss sb sb}", "rank", worker->rank, "reason",
-                         json_from_message(reason), "verdict", verdict, "primary", primary,
-                         "needed", needed));
+               json_pack("{so* si so ss sb sb}", "stderr",
+                         *last_words ? json_from_message(last_words) : NULL, "rank", worker->rank,
+                         "reason", json_from_message(reason), "verdict", verdict, "primary",
+                         primary, "needed", needed));
+}
+
+static void report_exit(struct worker *worker, int status)
+{
+    AUTO_FREE char *last_words = tail_excerpt(&worker->stderr_tail);
+    AUTO_FREE char *how = child_describe_status(status);
+    AUTO_FREE char *reason =
+        xformat("%s %s", WIFSIGNALED(status) ? "killed by" : "ended with", how);
+    const char *memory = diagnosis_memory(last_words, status, worker->group->memory_kills);
+    if (memory)
+        xappend(&reason, "; %s", memory);
+    /* Libraries answer a lost peer with an exit code, an abort or a broken pipe. */
+    bool primary =
+        WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
+    bool peer_lost = !primary && worker->group->size > 1 && diagnosis_lost_peer(last_words);
+    worker_report_failure(worker, reason, peer_lost ? "peer_lost" : "failed", primary);
 }
 
 static void on_program_exit(void *context, const struct keeper_exit *exit)
 {
     struct worker *worker = context;
-    int status = exit->wait_status;
     /* Its last saves and its own verdict come first. */
     session_end(worker);
-    worker->failed = status != 0 && !exit->killed_by_us;
-    worker->wait_status = status;
-    if (exit->unstartable) {
+    output_drain(worker->outputs[1]);
+    /* Slurm may signal a worker before its agent. */
+if (exit->after_stop_signal) group_tell(worker->group, "stop", json_pack("{so}", "reason", json_sprintf("a signal on %s", json_text_at(worker->group->agent->record, "host"))));
+worker->wait_status = exit->wait_status;
+    worker->killed = exit->killed_by_us;
+    worker->failed = exit->wait_status != 0 && !worker->killed;
+    if (exit->unstartable)
         worker_report_failure(worker, exit->unstartable, "bad_input", true);
-    } else if (worker->failed) {
-        /* Libraries answer a lost peer with an exit code, an abort or a broken pipe. */
-        bool primary =
-            WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
-        AUTO_FREE char *how = child_describe_status(status);
-        AUTO_FREE char *reason =
-            xformat("%s %s", WIFSIGNALED(status) ? "killed by" : "ended with", how);
-        worker_report_failure(worker, reason, "failed", primary);
-    }
+    else if (worker->failed)
+        report_exit(worker, exit->wait_status);
+    else if (worker->killed && diagnosis_has_traceback(&worker->stderr_tail))
+        worker_report_failure(worker, "raised an exception, and had not yet exited", "failed",
+                              false);
 }
 
 static void close_outputs(struct worker *worker)
@@ -105,6 +124,8 @@ static void on_output(void *context, int fd, const char *bytes, size_t size)
 {
     struct worker *worker = context;
     const struct worker_hooks *hooks = worker->group->agent->options->hooks;
+    if (fd == STDERR_FILENO)
+        tail_add(&worker->stderr_tail, bytes, size);
     if (hooks)
         hooks->on_output(worker->hook_state, fd, bytes, size);
 }
@@ -133,11 +154,13 @@ static int make_page(struct worker *worker, struct error *err)
 static json_t *command_for(const struct worker *worker, json_t *env)
 {
     const struct group *group = worker->group;
-    AUTO_FREE char *trial_dir = rundir_trial_path(group->agent->dir, group->trial);
-    json_auto_t *builtins =
-        json_pack("{ss si sO si si}", "trial_dir", trial_dir, "trial_id", group->trial, "seed",
-                  json_at(group->start, "seed"), "slots", group->size, "nodes", group->node_count);
-    return command_argv(group->agent->experiment, json_at(group->start, "hparams"), builtins, env);
+    const struct experiment *experiment = group->agent->experiment;
+    struct role role = command_role(experiment, worker->rank, group->size);
+    json_object_update_new(env, json_pack("{ss so so}", "ROLE_NAME", role.name, "ROLE_RANK",
+                                          json_sprintf("%d", worker->rank - role.first_rank),
+                                          "ROLE_WORLD_SIZE", json_sprintf("%d", role.size)));
+    json_auto_t *builtins = group_builtins(group);
+    return command_argv(experiment, role.command, json_at(group->start, "hparams"), builtins, env);
 }
 
 static void consult_hooks(struct worker *worker, struct worker_plan *plan)
@@ -150,6 +173,7 @@ static void consult_hooks(struct worker *worker, struct worker_plan *plan)
                                  .local_size = (int)json_array_size(group->local_slots),
                                  .attempt = group->attempt,
                                  .restarts = json_int_at(group->start, "restarts"),
+                                 .run_dir = group->agent->dir,
                                  .storage = group->agent->storage};
     if (hooks)
         worker->hook_state = hooks->before_start(hooks->context, &facts, plan);
@@ -188,5 +212,7 @@ int worker_start(struct worker *worker, struct error *err)
     release_descriptor(&spec.stdio[2]);
     if (!worker->keeper)
         close_outputs(worker);
+    else if (worker->rank == 0)
+        provenance_record(worker->group, argv, env);
     return worker->keeper ? 0 : -1;
 }

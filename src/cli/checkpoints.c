@@ -7,20 +7,41 @@
 #include "util/say.h"
 
 #include <stdio.h>
+#include <string.h>
 
 struct choices {
     bool best, latest, verify, json;
 };
 
+/* A program's own have no step but the number in their name. */
+static void list_own(json_t *all, const struct trial *trial)
+{
+    static const char *const kinds[][2] = {
+        {"aside", "set_aside"}, {"copies", "copy"}, {"matches", "own"}};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        JSON_EACH(entry, json_at(trial->own, kinds[i][0])) {
+            const char *name = basename(json_text_at(entry, json_at(entry, "of") ? "of" : "path"));
+            const char *number = strpbrk(name, "0123456789");
+            json_array_append_new(all,
+                                  json_pack("{si so? sO sO sn ss}", "trial", trial->id, "step",
+                                            number ? json_integer(strtoll(number, NULL, 10)) : NULL,
+                                            "path", json_at(entry, "path"), "time",
+                                            json_at(entry, "time"), "metric", "kind", kinds[i][1]));
+        }
+    }
+}
+
 static json_t *list_all(const struct run_view *view, bool with_damaged)
 {
     json_t *all = json_array();
     for (int id = 1; id <= view->state->trial_count; id++) {
+        list_own(all, state_trial(view->state, id));
         JSON_EACH(checkpoint, state_trial(view->state, id)->checkpoints) {
             AUTO_FREE char *path = checkpoint_path(view->dir, id, json_text_at(checkpoint, "name"));
-            if (with_damaged || !json_true_at(checkpoint, "damaged"))
-                json_array_append_new(all, json_pack("{si sO? ss sO? sO?}", "trial", id, "step",
-                                                     json_at(checkpoint, "step"), "path", path,
+            AUTO_FREE char *real = realpath(path, NULL);
+AUTO_FREE char *uuid = state_checkpoint_uuid(view->state, state_trial(view->state, id), checkpoint);
+if (with_damaged || !json_true_at(checkpoint, "damaged"))
+                json_array_append_new(all, json_pack("{si sO? ss ss sO* sO? sO?}", "trial", id, "step", json_at(checkpoint, "step"), "path", real ? real : path, "uuid", uuid, "uploaded", json_at(checkpoint, "uploaded"),
                                                      "time", json_at(checkpoint, "time"), "metric",
                                                      json_at(checkpoint, "metric")));
         }
@@ -32,10 +53,12 @@ static json_t *pick(const struct run_state *state, const json_t *all, bool best)
 {
     json_t *chosen = NULL;
     JSON_EACH(checkpoint, all)
-        if (best ? state_is_better(state, json_double_at(checkpoint, "metric"),
-                                   json_double_at(chosen, "metric"))
-                 : !(json_double_at(checkpoint, "time") < json_double_at(chosen, "time")))
-            chosen = checkpoint;
+        if (!json_text_is(checkpoint, "kind", "set_aside") &&
+            !json_text_is(checkpoint, "kind", "copy"))
+            if (best ? state_is_better(state, json_double_at(checkpoint, "metric"),
+                                       json_double_at(chosen, "metric"))
+                     : !(json_double_at(checkpoint, "time") < json_double_at(chosen, "time")))
+                chosen = checkpoint;
     return chosen;
 }
 
@@ -44,9 +67,12 @@ static void print_row(const json_t *checkpoint)
     AUTO_FREE char *metric = json_at(checkpoint, "metric")
                                  ? xformat("%.6g", json_double_at(checkpoint, "metric"))
                                  : xstrdup("-");
-    printf("%5d  %9lld  %12s  ", json_int_at(checkpoint, "trial"),
-           (long long)json_int64_at(checkpoint, "step"), metric);
+    AUTO_FREE char *step =
+        json_at(checkpoint, "step") ? json_to_text(json_at(checkpoint, "step"), 0) : xstrdup("-");
+    printf("%5d  %9s  %12s  ", json_int_at(checkpoint, "trial"), step, metric);
     reading_print_text(json_text_at(checkpoint, "path"));
+    if (json_at(checkpoint, "kind"))
+        printf("  (%s)", json_text_at(checkpoint, "kind"));
     printf("%s\n", !json_at(checkpoint, "intact")       ? ""
                    : json_true_at(checkpoint, "intact") ? "  intact"
                                                         : "  DAMAGED");
@@ -56,6 +82,8 @@ static int verify(json_t *listed)
 {
     int damaged = 0;
     JSON_EACH(checkpoint, listed) {
+        if (json_at(checkpoint, "kind"))
+            continue;
         struct error err;
         bool intact = checkpoint_verify(json_text_at(checkpoint, "path"), &err) == 0;
         json_object_set_new(checkpoint, "intact", json_boolean(intact));

@@ -3,6 +3,7 @@ bin_dettrain_SOURCES = \
 	src/cli/check.c \
 	src/cli/checkpoints.c \
 	src/cli/commands.h \
+	src/cli/logs.c \
 	src/cli/main.c \
 	src/cli/metrics.c \
 	src/cli/options.c src/cli/options.h \

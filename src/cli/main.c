@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/launch.h"
 #include "util/alloc.h"
 #include "util/say.h"
 
@@ -10,8 +11,10 @@ static const struct {
     const char *name, *operand, *help;
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
+{"launch", "[FLAG]... SCRIPT", "run a script as torchrun would", cmd_launch},
     {"check", "EXP.yaml", "check a config, and show it with its defaults", cmd_check},
     {"status", "DIR", "show a live or finished run", cmd_status},
+    {"logs", "DIR", "print its workers' output", cmd_logs},
     {"metrics", "DIR", "print its metrics", cmd_metrics},
     {"checkpoints", "DIR", "list or verify its checkpoints", cmd_checkpoints},
 };
@@ -21,7 +24,7 @@ static void print_usage(FILE *out)
     fprintf(out, "Usage: [srun ...] dettrain EXP.yaml [-o DIR] [--set KEY=VALUE]... [--test]\n\n");
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++) {
         AUTO_FREE char *form = xformat("%s %s", COMMANDS[i].name, COMMANDS[i].operand);
-        fprintf(out, "  dettrain %-20s %s\n", form, COMMANDS[i].help);
+        fprintf(out, "  dettrain %-24s %s\n", form, COMMANDS[i].help);
     }
     fprintf(out, "\nEach form takes --help. The manual is dettrain(1) and dettrain.yaml(5).\n");
 }

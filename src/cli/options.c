@@ -72,3 +72,21 @@ const char *options_parse(int argc, char **argv, const char *usage,
         error_set(err, "usage: dettrain %s", usage);
     return NULL;
 }
+
+char *options_quote(char **words)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
+    char *line = xstrdup("dettrain");
+    for (; *words; words++) {
+        const char *quote = **words && !(*words)[strspn(*words, plain)] ? "" : "'";
+        xappend(&line, " %s", quote);
+        for (const char *at = *words; *at;) {
+            int length = (int)strcspn(at, "'");
+            xappend(&line, "%.*s%s", length, at, at[length] ? "'\\''" : "");
+            at += length + (at[length] != '\0');
+        }
+        xappend(&line, "%s", quote);
+    }
+    return line;
+}

@@ -20,4 +20,7 @@ struct cli_option {
 const char *options_parse(int argc, char **argv, const char *usage,
                           const struct cli_option *options, struct error *err);
 
+/* "dettrain" and the NULL-ended `words`, quoted for a shell. The caller frees it. */
+char *options_quote(char **words);
+
 #endif

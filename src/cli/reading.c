@@ -1,4 +1,5 @@
 #include "cli/reading.h"
+#include "agent/liveness.h"
 
 #include "store/journal.h"
 #include "store/rundir.h"
@@ -25,6 +26,13 @@ static int open_view(const char *path, struct run_view *view, struct error *err)
     return STATUS_DONE;
 }
 
+static void close_view(struct run_view *view)
+{
+    state_destroy(view->state);
+    json_decref(view->header);
+    free(view->dir);
+}
+
 int reading_run(int argc, char **argv, const char *usage, const struct cli_option *options,
                 int (*show)(const struct run_view *view, const void *choices, struct error *err),
                 const void *choices)
@@ -39,10 +47,18 @@ int reading_run(int argc, char **argv, const char *usage, const struct cli_optio
         fflush(stdout);
         say("%s", err.text);
     }
-    state_destroy(view.state);
-    json_decref(view.header);
-    free(view.dir);
+    close_view(&view);
     return status;
+}
+
+bool reading_is_live(const char *dir)
+{
+    struct run_view view = {.state = state_create()};
+    bool live = open_view(dir, &view, NULL) == STATUS_DONE && view.header &&
+                !liveness_has_ended(view.state, view.header) &&
+                liveness_guess(dir, view.header, NULL);
+    close_view(&view);
+    return live;
 }
 
 void reading_print_json(json_t *value, bool indented)

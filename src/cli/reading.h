@@ -17,6 +17,9 @@ int reading_run(int argc, char **argv, const char *usage, const struct cli_optio
                 int (*show)(const struct run_view *view, const void *choices, struct error *err),
                 const void *choices);
 
+/* Reads the journal again. */
+bool reading_is_live(const char *dir);
+
 /* Prints one line, or indented text. Takes `value`. */
 void reading_print_json(json_t *value, bool indented);
 

@@ -2,34 +2,37 @@
 #include "agent/agent.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "config/keys.h"
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/say.h"
 
 #include <string.h>
 
+/* What --set gives to keys that can hold secrets is left out. */
+static char *concealed(const char *argument)
+{
+    const char *setting = strncmp(argument, "--set=", strlen("--set=")) == 0 ? argument + strlen("--set=") : argument;
+    const char *equals = strchr(setting, '=');
+    AUTO_FREE char *path = xformat("%.*s", equals ? (int)(equals - setting) : 0, setting);
+    return equals && key_may_be_secret(path + (*path == '+')) ? xformat("%.*s=...", (int)(equals - argument), argument) : xstrdup(argument);
+}
+
 static char *quote_command(int argc, char **argv)
 {
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
-    char *line = xstrdup("dettrain");
-    for (int i = 1; i < argc; i++) {
-        const char *quote = *argv[i] && !argv[i][strspn(argv[i], plain)] ? "" : "'";
-        xappend(&line, " %s", quote);
-        for (const char *at = argv[i]; *at;) {
-            int length = (int)strcspn(at, "'");
-            xappend(&line, "%.*s%s", length, at, at[length] ? "'\\''" : "");
-            at += length + (at[length] != '\0');
-        }
-        xappend(&line, "%s", quote);
-    }
+    AUTO_FREE char **words = xcalloc((size_t)argc, sizeof *words);
+    for (int i = 1; i < argc; i++)
+        words[i - 1] = concealed(argv[i]);
+    char *line = options_quote(words);
+    for (char **word = words; *word; word++)
+        free(*word);
     return line;
 }
 
 static const char **with_test_overrides(const char **overrides)
 {
     static const char *const extra[] = {"resources.slots_per_node=1", "resources.slots_per_trial=1",
-                                        "resources.cpus_per_slot=null", "max_restarts=0", NULL};
+                                        "resources.cpus_per_slot=null", "max_restarts=0", "checkpoint_storage=null", NULL};
     size_t count = 0;
     while (overrides[count])
         count++;

@@ -2,10 +2,15 @@
 #include "agent/liveness.h"
 #include "cli/commands.h"
 #include "cli/reading.h"
+#include "control/controller.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
+#include "util/clock.h"
+#include "store/own.h"
+#include "util/say.h"
 
+#include <math.h>
 #include <stdio.h>
 
 static json_t *describe_trial(const struct run_view *view, const struct trial *trial, bool live,
@@ -18,9 +23,12 @@ static json_t *describe_trial(const struct run_view *view, const struct trial *t
     if (json_int_at(recent, "attempt") == trial->attempts && json_int64_at(recent, "step") > steps)
         steps = json_int64_at(recent, "step");
     enum phase phase = !live && trial->phase <= PHASE_RUNNING ? PHASE_STOPPED : trial->phase;
-    return json_pack("{si ss sO? sI sI si so? ss sO?}", "id", trial->id, "state", phase_name(phase),
-                     "hparams", trial->hparams, "seed", (json_int_t)trial->seed, "steps",
-                     (json_int_t)steps, "restarts", trial->restarts, "metric",
+    const json_t *checkpoint = trial_latest_checkpoint(trial) ? trial_latest_checkpoint(trial) : own_newest(trial->own);
+json_t *saved = checkpoint ? json_pack("{sO? sf}", "step", json_at(checkpoint, "step"), "age_s", round(fmax(clock_wall_s() - json_double_at(checkpoint, "time"), 0))) : NULL;
+return json_pack("{si so? sO? ss sO? sI sI si so? ss sO?}", "id", trial->id, "checkpoint", saved, "code", trial->code,
+                     "state", phase_name(phase), "hparams", trial->hparams, "seed",
+                     (json_int_t)trial->seed, "steps", (json_int_t)steps, "restarts",
+                     trial->restarts, "metric",
                      trial->validated_step < 0 ? NULL : json_from_double(trial->metric), "dir", dir,
                      "failure", trial->failure);
 }
@@ -54,14 +62,13 @@ static void print_trial(const json_t *trial)
     AUTO_FREE char *metric =
         json_at(trial, "metric") ? xformat("%.6g", json_double_at(trial, "metric")) : xstrdup("-");
     AUTO_FREE char *hparams = json_to_text(json_at(trial, "hparams"), 0);
-    printf("%5d  %-9s  %9lld  %8d  %15s  ", json_int_at(trial, "id"), json_text_at(trial, "state"),
-           (long long)json_int64_at(trial, "steps"), json_int_at(trial, "restarts"), metric);
+    AUTO_FREE char *age = json_at(trial, "checkpoint") ? clock_span_text(json_double_at(trial, "checkpoint.age_s")) : xstrdup("-");
+printf("%5d  %-9s  %9lld  %8d  %10s  %15s  ", json_int_at(trial, "id"), json_text_at(trial, "state"),
+           (long long)json_int64_at(trial, "steps"), json_int_at(trial, "restarts"), age, metric);
     reading_print_text(hparams ? hparams : "");
     if (json_at(trial, "failure")) {
-        printf("\n       last failure: rank %d on ", json_int_at(trial, "failure.rank"));
-        reading_print_text(json_text_at(trial, "failure.host"));
-        printf(": ");
-        reading_print_text(json_text_at(trial, "failure.reason"));
+        AUTO_FREE char *failure = verdict_describe(json_at(trial, "failure"));
+        printf("\n  Last failure: %s", say_defuse(failure, true));
     }
     printf("\n");
 }
@@ -79,8 +86,7 @@ static void print_run(const json_t *run)
         xappend(&line, ", job %s", json_text_at(run, "job"));
     reading_print_text(line);
     AUTO_FREE char *heading =
-        xformat("%5s  %-9s  %9s  %8s  %15s  hyperparameters", "trial", "state", "steps", "restarts",
-                json_text_at(run, "metric_name"));
+        xformat("%5s  %-9s  %9s  %8s  %10s  %15s  hyperparameters", "trial", "state", "steps", "restarts", "saved ago", json_text_at(run, "metric_name"));
     printf("\n\n");
     reading_print_text(heading);
     printf("\n");

@@ -3,12 +3,13 @@
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/json.h"
+#include "util/ranges.h"
 
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/vfs.h>
 
-enum { RECORD_BYTES_MAX = 1 << 20, RANGES_SHOWN_MAX = 32 };
+enum { RECORD_BYTES_MAX = 1 << 20 };
 
 static char *path_of(const struct meeting *meeting, int task)
 {
@@ -39,27 +40,6 @@ void meeting_withdraw(const struct meeting *meeting, int task)
     unlink(path);
 }
 
-/* Such as "task 3" or "tasks 1-3, 7"; NULL for none. */
-static char *name_tasks(const bool *chosen, int tasks)
-{
-    AUTO_FREE char *list = NULL;
-    int count = 0;
-    for (int first = 0, ranges = 0; first < tasks; first++) {
-        if (!chosen[first])
-            continue;
-        int last = first;
-        while (last + 1 < tasks && chosen[last + 1])
-            last++;
-        if (++ranges <= RANGES_SHOWN_MAX)
-            xappend(&list, last > first ? "%s%d-%d" : "%s%d", list ? ", " : "", first, last);
-        else if (ranges == RANGES_SHOWN_MAX + 1)
-            xappend(&list, " and more");
-        count += last - first + 1;
-        first = last;
-    }
-    return count ? xformat("task%s %s", count > 1 ? "s" : "", list) : NULL;
-}
-
 static bool is_on_local_disk(const char *path)
 {
     static const unsigned long kinds[] = {TMPFS_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,
@@ -86,10 +66,10 @@ char *meeting_explain_absence(const struct meeting *meeting, const bool *present
     }
 
     char *text = NULL;
-    AUTO_FREE char *unlinked_names = name_tasks(unlinked, tasks);
+    AUTO_FREE char *unlinked_names = ranges_name("task", unlinked, tasks);
     if (unlinked_names)
         xappend(&text, "%s arrived but cannot connect (%s)", unlinked_names, fault);
-    AUTO_FREE char *unseen_names = name_tasks(unseen, tasks);
+    AUTO_FREE char *unseen_names = ranges_name("task", unseen, tasks);
     if (unseen_names)
         xappend(&text,
                 "%s%s never arrived. If all tasks did start, then %s is not shared between "

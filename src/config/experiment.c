@@ -6,6 +6,8 @@
 #include "config/node.h"
 #include "config/override.h"
 #include "config/parse.h"
+#include "config/program.h"
+#include "config/storage.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -24,7 +26,7 @@ static struct experiment *create(json_t *config)
         .name = json_text_at(config, "name"),
         .hyperparameters = json_at(config, "hyperparameters"),
         .seed = seed ? json_integer_value(seed) : -1,
-        .resumes_itself = json_text_is(config, "resume", "self"),
+        .resumes_itself = json_at(config, "resume"),
         .max_restarts_given = json_true_at(config, RESTARTS_GIVEN),
         .max_restarts = json_int_at(config, "max_restarts"),
         .stop_signal = signal_number(json_text_at(config, "stop_signal")),
@@ -43,13 +45,15 @@ static struct experiment *create(json_t *config)
         .timeouts.shutdown_s = json_double_at(config, "timeouts.shutdown"),
         .timeouts.collective_s = json_double_at(config, "timeouts.collective"),
     };
+    if (program_role_slots(config))
+        experiment->resources.slots_per_trial = program_role_slots(config);
     return experiment;
 }
 
 static json_t *resolve(const struct field *root, bool restarts_given, struct error *err)
 {
     json_auto_t *config = keys_resolve(root, err);
-    if (!config || command_check(root, config, err) < 0)
+    if (!config || program_check(root, config, err) < 0 || storage_check(root, config, err) < 0 || command_check(root, config, err) < 0)
         return NULL;
     json_object_set_new(config, RESTARTS_GIVEN, json_boolean(restarts_given));
     return json_incref(config);

@@ -16,7 +16,7 @@ struct experiment {
     const char *name;              /* default: the file's name without its extension */
     const json_t *hyperparameters; /* the space: see space.h */
     int64_t seed;                  /* -1 if the user left it to us */
-    bool resumes_itself;           /* resume: self */
+    bool resumes_itself;           /* `resume` is set */
     bool max_restarts_given;
     int max_restarts;
     int stop_signal;

@@ -1,7 +1,9 @@
 #include "config/keys.h"
 
 #include "config/kinds.h"
+#include "config/program.h"
 #include "config/space.h"
+#include "config/storage.h"
 #include "config/variables.h"
 #include "config/words.h"
 #include "util/alloc.h"
@@ -31,7 +33,10 @@ const struct key config_keys[] = {
 
     {"command", kind_command, .change = KEY_FIXED},
     {"wrapper", kind_argv, "[]", .change = KEY_FIXED},
-    {"resume", kind_choice, .choices = "self", .change = KEY_FREE},
+    {"roles", kind_roles, .min = 1, .max = SLOTS_MAX, .change = KEY_FIXED},
+    {"setup", kind_command, .change = KEY_FREE},
+    {"resume", kind_resume, .change = KEY_FREE},
+    {"debug", kind_boolean, "false", .change = KEY_FREE},
     {"stop_signal", kind_signal, "\"TERM\"", .change = KEY_FREE},
     {"max_restarts", kind_integer, "5", .max = INT_MAX, .change = KEY_FREE},
     {"environment.environment_variables", kind_variables, "[]", .change = KEY_FREE,
@@ -45,6 +50,9 @@ const struct key config_keys[] = {
     {"searcher.name", kind_choice, "\"single\"", .choices = "single", .change = KEY_FIXED},
     {"searcher.metric", kind_name, "\"validation_loss\"", .change = KEY_FIXED},
     {"searcher.smaller_is_better", kind_boolean, "true", .change = KEY_FIXED},
+{"searcher.source_checkpoint_uuid", kind_name, .change = KEY_FIXED},
+{"searcher.source_trial_id", kind_integer, .min = 1, .max = INT_MAX, .change = KEY_FIXED},
+{"searcher.source_run", kind_name, .change = KEY_FIXED},
     {"searcher.max_length", kind_length_or_batches, .min = 1, .max = LENGTH_MAX,
      .change = KEY_MAY_GROW},
 
@@ -57,6 +65,19 @@ const struct key config_keys[] = {
     {"perform_initial_validation", kind_boolean, "false", .change = KEY_FREE},
     {"checkpoint_policy", kind_choice, "\"best\"", .choices = "best all none", .change = KEY_FREE},
 
+{"checkpoint_storage.type", kind_choice, .choices = "shared_fs directory s3 gcs azure", .change = KEY_FREE},
+{"checkpoint_storage.host_path", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.storage_path", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.container_path", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.bucket", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.container", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.prefix", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.endpoint_url", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.account_url", kind_name, .change = KEY_FREE},
+{"checkpoint_storage.access_key", kind_name, .change = KEY_FREE, .conceal = storage_conceal},
+{"checkpoint_storage.secret_key", kind_name, .change = KEY_FREE, .conceal = storage_conceal},
+{"checkpoint_storage.connection_string", kind_name, .change = KEY_FREE, .conceal = storage_conceal},
+{"checkpoint_storage.credential", kind_name, .change = KEY_FREE, .conceal = storage_conceal},
     {"checkpoint_storage.save_trial_latest", kind_integer, "1", .max = INT_MAX, .change = KEY_FREE},
     {"checkpoint_storage.save_trial_best", kind_integer, "1", .max = INT_MAX, .change = KEY_FREE},
     {"checkpoint_storage.save_experiment_best", kind_integer, "0", .max = INT_MAX,
@@ -85,6 +106,16 @@ const struct key *key_find(const char *path)
         if (strcmp(key->path, path) == 0)
             return key;
     return NULL;
+}
+
+bool key_may_be_secret(const char *path)
+{
+    for (const struct key *key = config_keys; key->path; key++) {
+        size_t shared = strlen(path) < strlen(key->path) ? strlen(path) : strlen(key->path);
+        if (key->conceal && shared && strncmp(key->path, path, shared) == 0)
+            return true;
+    }
+    return false;
 }
 
 json_t *key_default(const struct key *key)

@@ -32,6 +32,8 @@ struct key {
 extern const struct key config_keys[];
 
 const struct key *key_find(const char *path);
+/* Whether `path` is, leads to, or lies within a key with secrets. */
+bool key_may_be_secret(const char *path);
 
 /* A new reference. */
 json_t *key_default(const struct key *key);

@@ -11,11 +11,13 @@ src_config_libconfig_la_SOURCES = \
 	src/config/node.c src/config/node.h \
 	src/config/override.c src/config/override.h \
 	src/config/parse.c src/config/parse.h \
+	src/config/program.c src/config/program.h \
 	src/config/scalar.c src/config/scalar.h \
 	src/config/shell.h \
 	src/config/shell_script.c \
 	src/config/shell_split.c \
 	src/config/space.c src/config/space.h \
+	src/config/storage.c src/config/storage.h \
 	src/config/template.c src/config/template.h \
 	src/config/variables.c src/config/variables.h \
 	src/config/words.c src/config/words.h

@@ -4,11 +4,16 @@
 #include "util/json.h"
 
 #include <math.h>
+#include <string.h>
 #include <utlist.h>
+
+/* An attempt that lived longer got past loading its checkpoint. */
+static const double EARLY_S = 600;
 
 const char CONTROLLER_RERUN_ADVICE[] =
     "running it again from the start could overwrite its work. If the program finds its own "
-    "checkpoints, add `resume: self` to the config; to rerun it regardless, set `max_restarts`";
+    "checkpoints, add `resume: self` to the config, or else `resume: {from: GLOB, args: [...]}`; "
+    "to rerun it regardless, set `max_restarts`";
 
 bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment)
 {
@@ -17,7 +22,7 @@ bool controller_may_rerun(const struct trial *trial, const struct experiment *ex
 
 /* Sets *origin to {step, metric, and a save or a checkpoint}, or to NULL for a start from nothing.
  * Returns false if the attempt must wait for storage. */
-static bool find_origin(const struct job *job, const json_t *slots, json_t **origin)
+static bool find_origin(const struct controller *controller, const struct job *job, const json_t *slots, json_t **origin)
 {
     const struct save *save = saves_newest_whole(job);
     const json_t *checkpoint = trial_latest_checkpoint(job->trial);
@@ -31,7 +36,8 @@ static bool find_origin(const struct job *job, const json_t *slots, json_t **ori
     else if (checkpoint)
         *origin = json_pack("{sO sO sO*}", "checkpoint", json_at(checkpoint, "name"), "step",
                             json_at(checkpoint, "step"), "metric", json_at(checkpoint, "metric"));
-    return true;
+else if (controller->source) *origin = json_pack("{sO sb si}", "path", controller->source, "foreign", true, "step", 0);
+return true;
 }
 
 void attempt_try_start(struct controller *controller, struct job *job)
@@ -39,30 +45,32 @@ void attempt_try_start(struct controller *controller, struct job *job)
     struct trial *trial = job->trial;
     json_auto_t *slots = placement_find(controller, controller->slots_per_trial);
     json_auto_t *origin = NULL;
-    if (!slots || !find_origin(job, slots, &origin))
+    if (!slots || !find_origin(controller, job, slots, &origin))
         return;
-    if (origin)
-        emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
+    bool foreign = json_true_at(origin, "foreign");
+if (origin && !foreign) emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
                  (long long)json_int64_at(origin, "step"),
                  json_at(origin, "save") ? "memory" : "storage");
 
     emit_record(controller, "attempt_started",
                 json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
-                          "slots", slots, "from_step", json_at(origin, "step"), "from_metric",
+                          "slots", slots, "from_step", foreign ? NULL : json_at(origin, "step"), "from_metric",
                           json_at(origin, "metric")));
     placement_mark(controller, slots, true);
     job->agents = placement_agents(controller, slots);
     job->awaited = json_copy(job->agents);
     job->killed = false;
+    job->fates = xcalloc(json_array_size(slots), 1);
+    job->started_s = controller->now_s;
     job->stop_checks = 0;
     job->outcome = OUTCOME_COMPLETED;
     job->last_step = trial->steps;
     json_object_update(job->holders, job->agents);
 
-    json_auto_t *common =
-        json_pack("{si si sO sI si sO?}", "trial", trial->id, "attempt", trial->attempts, "hparams",
-                  trial->hparams, "seed", (json_int_t)trial->seed, "restarts", trial->budget_used,
-                  "origin", origin);
+    json_auto_t *common = json_pack(
+        "{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early,
+        "trial", trial->id, "attempt", trial->attempts, "hparams", trial->hparams, "seed",
+        (json_int_t)trial->seed, "restarts", trial->budget_used, "origin", origin);
     placement_send_starts(controller, slots, common);
 }
 
@@ -72,7 +80,7 @@ static void command_groups(struct controller *controller, const struct job *job,
             json_pack("{si si}", "trial", job->id, "attempt", job->trial->attempts));
 }
 
-static void kill_groups(struct controller *controller, struct job *job)
+void attempt_kill(struct controller *controller, struct job *job)
 {
     if (!job->killed)
         command_groups(controller, job, "kill");
@@ -84,7 +92,7 @@ void attempt_interrupt(struct controller *controller, struct job *job, bool at_o
     if (!job->agents)
         return;
     if (at_once) {
-        kill_groups(controller, job);
+        attempt_kill(controller, job);
     } else if (!job->killed) {
         command_groups(controller, job, "stop");
         job->stop_awaited = json_copy(job->awaited);
@@ -105,44 +113,57 @@ void attempt_on_stop_checks(struct controller *controller, struct job *job, cons
                           (json_int_t)job->stop_checks));
 }
 
-void attempt_fail(struct controller *controller, struct job *job, enum outcome outcome, int rank,
-                  int agent, const char *reason)
+void attempt_on_own(struct controller *controller, struct job *job, const json_t *event)
 {
-    if (outcome <= job->outcome)
-        return;
-    job->outcome = outcome;
-    json_decref(job->failure);
-    job->failure = json_pack("{si ss so}", "rank", rank, "host", host_of(controller, agent),
-                             "reason", json_from_message(reason));
-    kill_groups(controller, job);
+    emit_record(controller, "own_checkpoints",
+                json_pack("{si sO}", "trial", job->id, "ledger", json_at(event, "ledger")));
 }
 
-void attempt_on_failure(struct controller *controller, struct job *job, const json_t *event)
+void attempt_on_code(struct controller *controller, struct job *job, const json_t *event)
 {
-    enum outcome outcome = json_text_is(event, "verdict", "invalid")     ? OUTCOME_INVALID
-                           : json_text_is(event, "verdict", "bad_input") ? OUTCOME_BAD_INPUT
-                           : json_true_at(event, "primary")              ? OUTCOME_FAILED_FIRST
-                                                                         : OUTCOME_FAILED;
-    attempt_fail(controller, job, outcome, json_int_at(event, "rank"), json_int_at(event, "agent"),
-                 json_text_at(event, "reason"));
-    /* Ranks that stop at an agreed step would wait for this one for ever. */
-    if (json_true_at(event, "needed"))
-        kill_groups(controller, job);
+    static const struct {
+        const char *key, *what;
+    } parts[] = {{"commit", "git commit"},
+                 {"changes", "hash of the uncommitted changes"},
+                 {"interpreter", "interpreter"}};
+    json_t *code = json_at(event, "code");
+    for (size_t i = 0; job->trial->code && i < COUNT_OF(parts); i++) {
+        const char *before = json_text_at(job->trial->code, parts[i].key);
+        const char *now = json_text_at(code, parts[i].key);
+        if (strcmp(before, now) != 0)
+            emit_say(controller, "trial %d now runs other code: the %s was %s, and is %s", job->id,
+                     parts[i].what, *before ? before : "none", *now ? now : "none");
+    }
+    emit_record(
+        controller, "attempt_code",
+        json_pack("{si si sO}", "trial", job->id, "attempt", job->trial->attempts, "code", code));
+}
+
+static bool has_earlier_checkpoint(const struct trial *trial, const json_t *latest)
+{
+    JSON_EACH(checkpoint, trial->checkpoints)
+        if (checkpoint != latest && !json_true_at(checkpoint, "damaged"))
+            return true;
+    return false;
 }
 
 void attempt_on_damage(struct controller *controller, struct job *job, const json_t *event)
 {
     const json_t *checkpoint = trial_latest_checkpoint(job->trial);
-    if (json_text_is(checkpoint, "name", json_text_at(event, "name"))) {
+    const char *reason = json_text_at(event, "reason");
+    if (job->outcome != OUTCOME_COMPLETED)
+        return;
+    if (has_earlier_checkpoint(job->trial, checkpoint)) {
         emit_say(controller, "trial %d: the checkpoint of step %lld is DAMAGED and set aside: %s",
-                 job->id, (long long)json_int64_at(checkpoint, "step"),
-                 json_text_at(event, "reason"));
+                 job->id, (long long)json_int64_at(checkpoint, "step"), reason);
         emit_record(controller, "checkpoint_damaged",
-                    json_pack("{si sO}", "trial", job->id, "name", json_at(event, "name")));
-        if (!trial_latest_checkpoint(job->trial))
-            emit_say(controller, "trial %d has no good checkpoint, and starts over", job->id);
+                    json_pack("{si sO}", "trial", job->id, "name", json_at(checkpoint, "name")));
+        attempt_interrupt(controller, job, true);
+        return;
     }
-    attempt_interrupt(controller, job, true);
+    /* The files may only be elsewhere for now, and training it all again is not ours to decide. */
+    json_auto_t *failure = json_pack("{so}", "reason", json_sprintf("no checkpoint is usable: %s. Put the files back, or start over in a new run directory", reason));
+    verdict_add(controller, job, OUTCOME_BAD_INPUT, json_int_at(event, "agent"), failure);
 }
 
 void attempt_on_library_used(struct controller *controller, struct job *job, const json_t *event)
@@ -169,9 +190,7 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
 static bool judge_failure(struct controller *controller, struct job *job)
 {
     const struct experiment *experiment = controller->experiment;
-    AUTO_FREE char *what =
-        xformat("rank %d on %s: %s", json_int_at(job->failure, "rank"),
-                json_text_at(job->failure, "host"), json_text_at(job->failure, "reason"));
+    AUTO_FREE char *what = verdict_describe(job->failure);
     int used = job->trial->budget_used;
     job->ending = job->outcome == OUTCOME_INVALID ? PHASE_INVALID : PHASE_FAILED;
     if (job->outcome == OUTCOME_INVALID) {
@@ -199,14 +218,21 @@ void attempt_clear(struct job *job)
     json_decref(job->awaited);
     json_decref(job->stop_awaited);
     json_decref(job->failure);
+    free(job->fates);
+    job->fates = NULL;
+    job->kill_at_s = 0;
     job->agents = job->awaited = job->stop_awaited = job->failure = NULL;
 }
 
 static void end_attempt(struct controller *controller, struct job *job)
 {
-    static const char *const names[] = {"completed",   "failed", "failed",
+    static const char *const names[] = {"completed",   "failed", "failed", "failed",
                                         "interrupted", "failed", "invalid"};
     bool failed = job->outcome != OUTCOME_COMPLETED && job->outcome != OUTCOME_INTERRUPTED;
+    if (failed)
+        verdict_close(job);
+    job->failed_early =
+        job->outcome == OUTCOME_FAILED && controller->now_s - job->started_s < EARLY_S;
     bool restart = failed && judge_failure(controller, job);
     if (job->outcome == OUTCOME_COMPLETED)
         job->ending = PHASE_COMPLETED;
@@ -231,6 +257,7 @@ void attempt_on_group_ended(struct controller *controller, struct job *job, cons
 {
     if (json_int64_at(event, "step") > job->last_step)
         job->last_step = json_int64_at(event, "step");
+    verdict_note_killed(job, json_at(event, "killed"));
     attempt_on_stop_checks(controller, job, event);
     count_ended(controller, job, json_int_at(event, "agent"));
 }

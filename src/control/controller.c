@@ -100,9 +100,11 @@ static void on_open(struct controller *controller, const json_t *event)
         add_job(controller, trial);
     }
     emit_record(controller, "run_opened",
-                json_pack("{si sI so}", "epoch", json_int_at(event, "epoch"), "seed",
+                json_pack("{sO* si sI so}", "id", state->id ? NULL : json_at(event, "id"), "epoch", json_int_at(event, "epoch"), "seed",
                           (json_int_t)seed, "config", experiment_public_config(experiment)));
     twister_seed(&controller->random, state->seed, state->random_drawn);
+controller->source = json_incref(json_at(event, "source"));
+uploads_open(controller);
 }
 
 static void on_agents(struct controller *controller, const json_t *event)
@@ -200,12 +202,14 @@ static void end_run(struct controller *controller, bool work_is_left)
     emit_record(controller, "run_ended",
                 json_pack("{ss so*}", "state", phase_name(phase), "reason",
                           reason ? json_from_message(reason) : NULL));
-    emit_command(controller, "end", json_object());
+    emit_command(controller, "end", json_pack("{si}", "not_uploaded", (int)json_array_size(controller->uploads.queue)));
 }
 
 static void advance_job(struct controller *controller, struct job *job)
 {
     saves_advance(controller, job);
+    if (job->kill_at_s && controller->now_s >= job->kill_at_s)
+        attempt_kill(controller, job);
     if (job->agents)
         return;
     if (job->ending == PHASE_PENDING && controller->stop_reason)
@@ -228,8 +232,8 @@ static void advance(struct controller *controller)
     struct job *next;
     HASH_ITER(hh, controller->jobs, job, next)
         advance_job(controller, job);
-    if (!controller->jobs)
-        end_run(controller, controller->state->trial_count == 0);
+    uploads_advance(controller);
+if (!controller->jobs && uploads_are_over(controller)) end_run(controller, controller->state->trial_count == 0);
 }
 
 static const struct {
@@ -241,10 +245,13 @@ static const struct {
     {"agents", .for_run = on_agents},
     {"agent_lost", .for_run = on_agent_lost},
     {"stop", .for_run = on_stop},
+{"uploaded", .for_run = uploads_on_uploaded},
     {"library_used", .for_job = attempt_on_library_used},
     {"validated", .for_job = attempt_on_validated},
     {"checkpoint_damaged", .for_job = attempt_on_damage},
-    {"worker_failed", .for_job = attempt_on_failure},
+    {"worker_failed", .for_job = verdict_on_failure},
+    {"code", .for_job = attempt_on_code},
+    {"own_checkpoints", .for_job = attempt_on_own},
     {"stop_checks", .for_job = attempt_on_stop_checks},
     {"group_ended", .for_job = attempt_on_group_ended},
     {"saved", .for_job = saves_on_saved},
@@ -284,10 +291,13 @@ void controller_handle(struct controller *controller, const json_t *event, doubl
 
 double controller_wake_time(const struct controller *controller)
 {
-    double earliest_s = INFINITY;
-    for (const struct job *job = controller->jobs; job; job = job->hh.next)
-        if (job->write_after_s > controller->now_s)
-            earliest_s = fmin(earliest_s, job->write_after_s);
+    double earliest_s = controller->uploads.after_s > controller->now_s ? controller->uploads.after_s : INFINITY;
+    for (const struct job *job = controller->jobs; job; job = job->hh.next) {
+        const double times_s[] = {job->write_after_s, job->kill_at_s};
+        for (size_t i = 0; i < COUNT_OF(times_s); i++)
+            if (times_s[i] > controller->now_s)
+                earliest_s = fmin(earliest_s, times_s[i]);
+    }
     return earliest_s;
 }
 
@@ -298,6 +308,7 @@ struct controller *controller_create(struct run_state *state, const struct exper
     controller->experiment = experiment;
     controller->searcher = searcher_find(experiment->searcher.name);
     assert(controller->searcher);
+controller->uploads.queue = json_array();
     return controller;
 }
 
@@ -309,5 +320,7 @@ void controller_destroy(struct controller *controller)
         remove_job(controller, controller->jobs);
     free(controller->stop_reason);
     free(controller->slots);
+json_decref(controller->uploads.queue);
+json_decref(controller->source);
     free(controller);
 }

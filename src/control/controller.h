@@ -9,7 +9,8 @@
  *   saved {save, step, keep, needs_storage, rank}, written {save, files, error}
  * and those that also have {attempt}:
  *   library_used, validated {step, metric}, checkpoint_damaged {name, reason}, stop_checks {checks}
- *   worker_failed {rank, reason, verdict, primary, needed}, group_ended {step, checks}
+ *   worker_failed {rank, reason, stderr, verdict, primary, needed}, code {code},
+ *   own_checkpoints {ledger}, group_ended {step, checks, killed}
  * Commands to an agent, all with {to, trial}:
  *   start {attempt...}, stop {attempt}, stop_at {attempt, check}, kill {attempt}
  *   write {save, name}, hold {through, saves}
@@ -40,6 +41,9 @@ bool controller_may_rerun(const struct trial *trial, const struct experiment *ex
 
 /* What to tell a user whose trial may not. */
 extern const char CONTROLLER_RERUN_ADVICE[];
+
+/* A failure, on as many lines as it takes. The caller frees it. */
+char *verdict_describe(const json_t *failure);
 
 /* Saves are numbered in order across a trial's attempts. */
 static inline int64_t save_number(int attempt, int64_t nth)

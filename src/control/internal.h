@@ -32,12 +32,15 @@ struct save {
 /* Worst last: an attempt's outcome only ever gets worse. */
 enum outcome {
     OUTCOME_COMPLETED,
+    OUTCOME_PEER_LOST,
     OUTCOME_FAILED,
     OUTCOME_FAILED_FIRST, /* in a way that no other rank's failure explains */
     OUTCOME_INTERRUPTED,
     OUTCOME_BAD_INPUT,
     OUTCOME_INVALID,
 };
+
+enum fate { FATE_NONE, FATE_FAILED, FATE_PEER_LOST, FATE_KILLED };
 
 /* A trial that has not ended. */
 struct job {
@@ -51,6 +54,9 @@ struct job {
     bool killed;
     enum outcome outcome;
     json_t *failure;
+    unsigned char *fates; /* an enum fate for each rank */
+    double started_s, kill_at_s;
+    bool failed_early; /* the last attempt, and by itself */
     int64_t last_step;
 
     enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
@@ -59,9 +65,16 @@ struct job {
     json_t *holders;    /* agents that may hold any of them, by id */
     int64_t settled_through;
     int write_failures;
-    double write_after_s;
+    double write_after_s, written_s;
 
     UT_hash_handle hh;
+};
+
+struct uploads {
+    json_t *queue; /* {trial, name} */
+    bool active;
+    int failures, final_failures;
+    double after_s;
 };
 
 struct controller {
@@ -74,6 +87,8 @@ struct controller {
     int slot_count, free_slots;
     int slots_per_trial; /* 0 until the first agents have joined */
     struct job *jobs;
+struct uploads uploads;
+json_t *source; /* the path of the checkpoint that trials start from, or NULL */
 
     char *stop_reason;
     bool stop_is_failure;
@@ -111,12 +126,21 @@ void attempt_lose_agent(struct controller *controller, struct job *job, int agen
 void attempt_on_library_used(struct controller *controller, struct job *job, const json_t *event);
 void attempt_on_validated(struct controller *controller, struct job *job, const json_t *event);
 void attempt_on_damage(struct controller *controller, struct job *job, const json_t *event);
-void attempt_on_failure(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_code(struct controller *controller, struct job *job, const json_t *event);
+void attempt_on_own(struct controller *controller, struct job *job, const json_t *event);
+void attempt_kill(struct controller *controller, struct job *job);
 void attempt_clear(struct job *job);
 void attempt_on_stop_checks(struct controller *controller, struct job *job, const json_t *event);
 void attempt_on_group_ended(struct controller *controller, struct job *job, const json_t *event);
-void attempt_fail(struct controller *controller, struct job *job, enum outcome outcome, int rank,
-                  int agent, const char *reason);
+
+/* verdict.c */
+/* `failure` is {rank, reason, stderr}. */
+void verdict_add(struct controller *controller, struct job *job, enum outcome outcome, int agent,
+                 const json_t *failure);
+void verdict_on_failure(struct controller *controller, struct job *job, const json_t *event);
+void verdict_note_killed(struct job *job, const json_t *ranks);
+/* Adds the other ranks' fates to the job's failure. */
+void verdict_close(struct job *job);
 
 /* saves.c */
 void saves_on_saved(struct controller *controller, struct job *job, const json_t *event);
@@ -129,6 +153,14 @@ void saves_drop_all(struct controller *controller, struct job *job);
 void saves_free(struct job *job);
 const struct save *saves_newest_whole(const struct job *job);
 bool saves_are_durable(const struct job *job);
+
+/* uploads.c */
+void uploads_open(struct controller *controller);
+void uploads_add(struct controller *controller, const struct trial *trial, const json_t *checkpoint);
+bool uploads_is_pending(const struct controller *controller, const json_t *checkpoint);
+void uploads_advance(struct controller *controller);
+void uploads_on_uploaded(struct controller *controller, const json_t *event);
+bool uploads_are_over(const struct controller *controller);
 
 /* retention.c */
 void retention_apply(struct controller *controller, struct trial *trial);

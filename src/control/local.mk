@@ -8,7 +8,10 @@ src_control_libcontrol_la_SOURCES = \
 	src/control/saves.c \
 	src/control/searcher.c src/control/searcher.h \
 	src/control/single.c \
-	src/control/state.c src/control/state.h
+	src/control/state.c src/control/state.h \
+	src/control/uploads.c \
+	src/control/verdict.c
+src_control_libcontrol_la_LIBADD = $(XXHASH_LIBS)
 
 UNIT_TESTS += tests/unit/controller
 tests_unit_controller_SOURCES = tests/unit/controller.c

@@ -12,6 +12,10 @@
 
 enum { WRITE_TRIES_MAX = 5 };
 
+/* Checkpoints pile up while uploads lag, so periodic ones then get rare. */
+enum { UPLOADS_BEHIND = 4 };
+static const double PERIOD_WHILE_BEHIND_S = 600;
+
 static struct save *find(const struct job *job, const json_t *event)
 {
     struct save *save;
@@ -124,10 +128,11 @@ void saves_on_saved(struct controller *controller, struct job *job, const json_t
         DL_APPEND(job->saves, save);
     }
     if (step != save->step) {
-        AUTO_FREE char *reason = xformat("saved step %lld while another rank saved step %lld",
-                                         (long long)step, (long long)save->step);
-        attempt_fail(controller, job, OUTCOME_BAD_INPUT, json_int_at(event, "rank"),
-                     json_int_at(event, "agent"), reason);
+        json_auto_t *failure =
+            json_pack("{si so}", "rank", json_int_at(event, "rank"), "reason",
+                      json_sprintf("saved step %lld while another rank saved step %lld",
+                                   (long long)step, (long long)save->step));
+        verdict_add(controller, job, OUTCOME_BAD_INPUT, json_int_at(event, "agent"), failure);
         return;
     }
     save->keep |= json_true_at(event, "keep");
@@ -150,7 +155,10 @@ void saves_advance(struct controller *controller, struct job *job)
     }
     if (!chosen || controller->now_s < job->write_after_s)
         return;
-    enter(chosen, SAVE_WRITING);
+    if (!chosen->keep && job->agents && json_array_size(controller->uploads.queue) >= UPLOADS_BEHIND &&
+controller->now_s < job->written_s + PERIOD_WHILE_BEHIND_S) return;
+job->written_s = controller->now_s;
+enter(chosen, SAVE_WRITING);
     json_decref(chosen->files);
     chosen->files = json_array();
     AUTO_FREE char *name = save_name(chosen->number, chosen->step);
@@ -218,7 +226,8 @@ void saves_on_committed(struct controller *controller, struct job *job, const js
                 json_pack("{si ss sI so*}", "trial", job->id, "name", name, "step",
                           (json_int_t)save->step, "metric",
                           isnan(save->metric) ? NULL : json_from_double(save->metric)));
-    enter(save, SAVE_DURABLE);
+    uploads_add(controller, job->trial, trial_latest_checkpoint(job->trial));
+enter(save, SAVE_DURABLE);
     job->write_failures = 0;
     prune(controller, job);
     retention_apply(controller, job->trial);

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
 static const char *const PHASE_NAMES[] = {"pending", "running", "completed",
                                           "failed",  "stopped", "invalid"};
@@ -56,6 +57,8 @@ void state_destroy(struct run_state *state)
         json_decref(trial->hparams);
         json_decref(trial->slots);
         json_decref(trial->failure);
+        json_decref(trial->own);
+        json_decref(trial->code);
         json_decref(trial->rollbacks);
         json_decref(trial->checkpoints);
         free(trial);
@@ -64,6 +67,7 @@ void state_destroy(struct run_state *state)
     json_decref(state->agents);
     free(state->reason);
     free(state->trials);
+free(state->id);
     free(state);
 }
 
@@ -87,10 +91,13 @@ static void add_trial(struct run_state *state, const json_t *from)
         .budget_used = json_int_at(from, "budget_used"),
         .slots = json_incref(json_at(from, "slots")),
         .failure = json_incref(json_at(from, "failure")),
+        .own = json_incref(json_at(from, "own")),
+        .code = json_incref(json_at(from, "code")),
         .rollbacks = array_from(from, "rollbacks"),
         .checkpoints = array_from(from, "checkpoints"),
         .steps = json_int64_at(from, "steps"),
-        .validated_step = step_or_none(from, "validated_step"),
+        .validation_lag = json_int64_at(from, "validation_lag"),
+.validated_step = step_or_none(from, "validated_step"),
         .metric = json_double_at(from, "metric"),
     };
     state->trials = xgrow(state->trials, (size_t)state->trial_count, sizeof(struct trial *));
@@ -100,13 +107,13 @@ static void add_trial(struct run_state *state, const json_t *from)
 static json_t *trial_snapshot(const struct trial *trial)
 {
     return json_pack(
-        "{ss sO? sI sb si si si sO* sO* so so sI sI so}", "state", phase_name(trial->phase),
-        "hparams", trial->hparams, "seed", (json_int_t)trial->seed, "uses_library",
-        trial->uses_library, "attempts", trial->attempts, "restarts", trial->restarts,
-        "budget_used", trial->budget_used, "slots", trial->slots, "failure", trial->failure,
-        "rollbacks", json_copy(trial->rollbacks), "checkpoints", json_copy(trial->checkpoints),
-        "steps", (json_int_t)trial->steps, "validated_step", (json_int_t)trial->validated_step,
-        "metric", json_from_double(trial->metric));
+        "{ss sI sO* sO* sO? sI sb si si si sO* sO* so so sI sI so}", "state", phase_name(trial->phase), "validation_lag", (json_int_t)trial->validation_lag,
+        "own", trial->own, "code", trial->code, "hparams", trial->hparams, "seed",
+        (json_int_t)trial->seed, "uses_library", trial->uses_library, "attempts", trial->attempts,
+        "restarts", trial->restarts, "budget_used", trial->budget_used, "slots", trial->slots,
+        "failure", trial->failure, "rollbacks", json_copy(trial->rollbacks), "checkpoints",
+        json_copy(trial->checkpoints), "steps", (json_int_t)trial->steps, "validated_step",
+        (json_int_t)trial->validated_step, "metric", json_from_double(trial->metric));
 }
 
 json_t *state_snapshot(const struct run_state *state)
@@ -114,7 +121,7 @@ json_t *state_snapshot(const struct run_state *state)
     json_t *trials = json_array();
     for (int i = 0; i < state->trial_count; i++)
         json_array_append_new(trials, trial_snapshot(state->trials[i]));
-    return json_pack("{ss si ss* sO* sI sI so so}", "state", phase_name(state->phase), "epoch",
+    return json_pack("{ss ss* si ss* sO* sI sI so so}", "state", phase_name(state->phase), "id", state->id, "epoch",
                      state->epoch, "reason", state->reason, "config", state->config, "seed",
                      (json_int_t)state->seed, "random_drawn", (json_int_t)state->random_drawn,
                      "agents", json_copy(state->agents), "trials", trials);
@@ -137,6 +144,7 @@ static void run_opened(struct run_state *state, const json_t *record)
     run_ended(state, NULL);
     state->phase = PHASE_RUNNING;
     state->epoch = json_int_at(record, "epoch");
+if (!state->id && json_at(record, "id")) state->id = xstrdup(json_text_at(record, "id"));
     state->seed = (uint32_t)json_int64_at(record, "seed");
     replace(&state->config, json_at(record, "config"));
     json_array_clear(state->agents);
@@ -174,10 +182,17 @@ static void trial_created(struct run_state *state, const json_t *record)
 
 static void trial_reopened(struct trial *trial, const json_t *record)
 {
-    trial->phase = PHASE_PENDING;
     trial->budget_used = 0;
-    replace(&trial->slots, NULL);
-    if (json_at(record, "hparams"))
+/* What was found damaged may have been put right since, unless the trial has gone on without it. */
+bool went_on = trial->phase != PHASE_FAILED;
+for (size_t i = json_array_size(trial->checkpoints); !went_on && i-- > 0 && json_true_at(json_array_get(trial->checkpoints, i), "damaged");) {
+json_t *copy = json_copy(json_array_get(trial->checkpoints, i));
+json_object_del(copy, "damaged");
+json_array_set_new(trial->checkpoints, i, copy);
+}
+    trial->phase = PHASE_PENDING;
+replace(&trial->slots, NULL);
+if (json_at(record, "hparams"))
         replace(&trial->hparams, json_at(record, "hparams"));
 }
 
@@ -231,6 +246,16 @@ static void trial_ended(struct trial *trial, const json_t *record)
         replace(&trial->failure, json_at(record, "failure"));
 }
 
+static void own_checkpoints(struct trial *trial, const json_t *record)
+{
+    replace(&trial->own, json_at(record, "ledger"));
+}
+
+static void attempt_code(struct trial *trial, const json_t *record)
+{
+    replace(&trial->code, json_at(record, "code"));
+}
+
 static void library_used(struct trial *trial, const json_t *record)
 {
     (void)record;
@@ -241,7 +266,8 @@ static void validated(struct trial *trial, const json_t *record)
 {
     trial->validated_step = json_int64_at(record, "step");
     trial->metric = json_double_at(record, "metric");
-    reach_step(trial, record);
+reach_step(trial, record);
+if (trial->steps - trial->validated_step > trial->validation_lag) trial->validation_lag = trial->steps - trial->validated_step;
     JSON_EACH(checkpoint, trial->checkpoints) {
         if (json_int64_at(checkpoint, "step") != trial->validated_step)
             continue;
@@ -273,6 +299,11 @@ static void checkpoint_damaged(struct trial *trial, const json_t *record)
     mark(trial->checkpoints, checkpoint_named(trial, record), "damaged");
 }
 
+static void checkpoint_uploaded(struct trial *trial, const json_t *record)
+{
+    mark(trial->checkpoints, checkpoint_named(trial, record), "uploaded");
+}
+
 static void checkpoint_removed(struct trial *trial, const json_t *record)
 {
     json_array_remove(trial->checkpoints, checkpoint_named(trial, record));
@@ -293,10 +324,13 @@ static const struct {
     {"trial_ended", .to_trial = trial_ended},
     {"attempt_started", .to_trial = attempt_started},
     {"attempt_ended", .to_trial = attempt_ended},
+    {"attempt_code", .to_trial = attempt_code},
+    {"own_checkpoints", .to_trial = own_checkpoints},
     {"library_used", .to_trial = library_used},
     {"validated", .to_trial = validated},
     {"checkpoint_committed", .to_trial = checkpoint_committed},
     {"checkpoint_damaged", .to_trial = checkpoint_damaged},
+{"checkpoint_uploaded", .to_trial = checkpoint_uploaded},
     {"checkpoint_removed", .to_trial = checkpoint_removed},
 };
 
@@ -332,6 +366,14 @@ const struct trial *state_best_trial(const struct run_state *state)
         if (state_is_better(state, state->trials[i]->metric, best ? best->metric : NAN))
             best = state->trials[i];
     return best;
+}
+
+char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial, const json_t *checkpoint)
+{
+    AUTO_FREE char *name = xformat("%s %d %s", state->id ? state->id : "", trial->id, json_text_at(checkpoint, "name"));
+    XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
+    AUTO_FREE char *digits = xformat("%016llx%016llx", (unsigned long long)hash.high64, (unsigned long long)hash.low64);
+    return xformat("%.8s-%.4s-8%.3s-8%.3s-%.12s", digits, digits + 8, digits + 13, digits + 17, digits + 20);
 }
 
 const json_t *trial_latest_checkpoint(const struct trial *trial)

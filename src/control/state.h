@@ -33,10 +33,13 @@ struct trial {
     json_t *slots;       /* of the running attempt: indices into the run's slots, in rank order */
     json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
     json_t *rollbacks;   /* [attempt, step]: it began after that step; both ascend */
-    json_t *checkpoints; /* {name, step, time, metric, damaged}, oldest first */
+    json_t *checkpoints; /* {name, step, time, metric, damaged, uploaded}, oldest first */
+    json_t *own;         /* the ledger of the program's own checkpoints, or NULL */
+    json_t *code;        /* of the last attempt: {commit, changes, interpreter}, or NULL */
 
     int64_t steps;
-    int64_t validated_step; /* -1 if none */
+    int64_t validation_lag; /* the most steps by which a validation has trailed the training */
+int64_t validated_step; /* -1 if none */
     double metric;          /* of that validation */
 };
 
@@ -44,7 +47,8 @@ struct run_state {
     enum phase phase;
     char *reason;   /* why it ended, or NULL */
     json_t *config; /* the public form; NULL before the first start */
-    int epoch;      /* of the leader that last opened it */
+    char *id; /* unique; NULL before the first start */
+int epoch;      /* of the leader that last opened it */
     uint32_t seed;
     uint64_t random_drawn;
     json_t
@@ -70,6 +74,9 @@ struct trial *state_trial(const struct run_state *state, int id);
 bool state_is_better(const struct run_state *state, double a, double b);
 
 const struct trial *state_best_trial(const struct run_state *state);
+
+/* The caller frees it. */
+char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial, const json_t *checkpoint);
 
 /* The newest that is not damaged, or NULL. */
 const json_t *trial_latest_checkpoint(const struct trial *trial);

@@ -1,5 +1,7 @@
 #include "util/clock.h"
 
+#include "util/alloc.h"
+
 #include <math.h>
 #include <sys/select.h>
 #include <time.h>
@@ -32,4 +34,10 @@ void clock_sleep(double seconds)
 {
     struct timeval span = clock_timeval(seconds);
     select(0, NULL, NULL, NULL, &span);
+}
+
+char *clock_span_text(double seconds)
+{
+    long whole = lround(seconds);
+    return xformat("%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
 }

@@ -12,5 +12,7 @@ double clock_steady_s(void);
 struct timeval clock_timeval(double seconds);
 
 void clock_sleep(double seconds);
+/* As hours:minutes:seconds. The caller frees it. */
+char *clock_span_text(double seconds);
 
 #endif

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 static char *read_opened(int fd, const char *path, size_t limit, size_t *size, struct error *err)
@@ -103,6 +104,24 @@ int file_publish(const char *path, const void *data, size_t size, int flags, str
     if (failed)
         return error_sys(err, "cannot write %s", path);
     return flags & FILE_DURABLE ? file_sync_parent(path, err) : 0;
+}
+
+int file_copy(const char *from, const char *to, struct error *err)
+{
+    AUTO_CLOSE int in = open(from, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (in < 0 || fstat(in, &status) < 0)
+        return error_sys(err, "cannot read %s", from);
+    AUTO_CLOSE int out = open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, status.st_mode & 0777);
+    ssize_t sent = out < 0 ? -1 : 1;
+    while (sent > 0)
+        sent = sendfile(out, in, NULL, 1 << 30);
+    if (sent == 0 && futimens(out, (struct timespec[]){status.st_atim, status.st_mtim}) == 0 &&
+        fsync(out) == 0)
+        return file_sync_parent(to, err);
+    error_sys(err, "cannot copy %s to %s", from, to);
+    unlink(to);
+    return -1;
 }
 
 int file_make_dirs(const char *path, struct error *err)

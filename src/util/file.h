@@ -23,6 +23,9 @@ enum {
 /* Makes `path` appear with all of its content or not at all, readable by its owner alone. */
 int file_publish(const char *path, const void *data, size_t size, int flags, struct error *err);
 
+/* Durable, and with the original's mode and times. */
+int file_copy(const char *from, const char *to, struct error *err);
+
 /* Makes the directory and its missing parents. */
 int file_make_dirs(const char *path, struct error *err);
 

@@ -18,7 +18,9 @@ def test_ranks_and_collectives_on_uneven_nodes(dettrain, slurm, worker):
             "data": {"train": {"path": "/data/x"}},
         }
     )
-    rows = contexts(slurm.run("srun", "-N2", "-n6", "--distribution=block:block,Pack", "dettrain", config))
+    rows = contexts(
+        slurm.run("srun", "-N2", "-n6", "--distribution=block:block,Pack", "dettrain", config)
+    )
     assert [row["rank"] for row in rows] == [[rank, 6] for rank in range(6)]
     assert [row["local"] for row in rows] == [[0, 4], [1, 4], [2, 4], [3, 4], [0, 2], [1, 2]]
     assert [row["cross"] for row in rows] == [[0, 2], [0, 2], [0, 1], [0, 1], [1, 2], [1, 2]]

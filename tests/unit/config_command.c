@@ -43,7 +43,8 @@ START_TEST(commands_become_argvs)
     json_auto_t *hparams = space_sample(experiment->hyperparameters, &random);
     json_auto_t *builtins = json_pack("{s:s, s:i}", "trial_dir", "/t 1", "seed", 1);
     json_auto_t *env = json_object();
-    json_auto_t *argv = command_argv(experiment, hparams, builtins, env);
+    json_auto_t *argv =
+        command_argv(experiment, command_role(experiment, 0, 1).command, hparams, builtins, env);
     assert_json(argv, commands[_i].argv);
     assert_json(env, "{}");
 }
