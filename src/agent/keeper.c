@@ -116,7 +116,9 @@ int keeper_spawn(struct keeper *keeper, const struct keeper_spec *spec, int far_
     AUTO_FREE char *cpus = xstrdup("");
     JSON_EACH(cpu, spec->cpus)
         xappend(&cpus, "%s%d", cpu_index ? "," : "", (int)json_integer_value(cpu));
-    json_auto_t *argv = json_pack("[sss]", "keeper", cpus, spec->scratch ? spec->scratch : "");
+    json_auto_t *argv =
+        json_pack("[s s* s s]", "keeper", spec->ignore_warning ? "--ignore-warning" : NULL, cpus,
+                  spec->scratch ? spec->scratch : "");
     json_array_extend(argv, (json_t *)spec->argv);
 
     struct child_spec child = {
@@ -145,6 +147,12 @@ struct keeper *keeper_start(const struct keeper_spec *spec, struct error *err)
 pid_t keeper_program_pid(const struct keeper *keeper)
 {
     return keeper->program;
+}
+
+void keeper_renew(struct keeper *keeper, double lease_s)
+{
+    channel_send(keeper->channel, json_pack("{ss sf}", "type", "renew", "lease_s", lease_s), NULL,
+                 0, -1);
 }
 
 void keeper_signal(struct keeper *keeper, int number)

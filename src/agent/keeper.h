@@ -21,7 +21,8 @@ struct keeper_spec {
     const json_t *cpus;  /* or NULL */
     const char *scratch; /* or NULL */
     int stdio[3];
-    int extra_fd; /* the program's KEEPER_EXTRA_FD, or -1 */
+    int extra_fd;        /* the program's KEEPER_EXTRA_FD, or -1 */
+    bool ignore_warning; /* the program starts with SIGUSR1 ignored */
 
     /* Each is called once, in this order; the first may be NULL. The keeper is then freed. */
     void (*on_exit)(void *context, const struct keeper_exit *exit);
@@ -42,6 +43,10 @@ int keeper_spawn(struct keeper *keeper, const struct keeper_spec *spec, int far_
 
 /* 0 before the program has started, and after its exit has been reported. */
 pid_t keeper_program_pid(const struct keeper *keeper);
+
+/* From now on, the keeper kills its tree, as if told to, unless renewed within `lease_s`. Time in
+ * which the keeper itself is suspended does not count. */
+void keeper_renew(struct keeper *keeper, double lease_s);
 
 /* Signals the program's process group. SIGKILL ends the whole tree. */
 void keeper_signal(struct keeper *keeper, int number);

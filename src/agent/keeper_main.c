@@ -1,4 +1,4 @@
-/* keeper CPUS SCRATCH PROGRAM [ARG]...
+/* keeper [--ignore-warning] CPUS SCRATCH PROGRAM [ARG]...
  * keeper --adopt PID
  *
  * Runs one program, reports its exit, and leaves nothing of it behind: as a subreaper it inherits
@@ -10,6 +10,7 @@
 #include "agent/offspring.h"
 #include "format/frame.h"
 #include "util/alloc.h"
+#include "util/clock.h"
 #include "util/file.h"
 #include "util/json.h"
 
@@ -22,18 +23,21 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { CPUS_MAX = 16384, CANNOT_RUN_STATUS = 127, SCRATCH_TRIES = 3, LINGER_POLL_MS = 100 };
+enum { CPUS_MAX = 16384, CANNOT_RUN_STATUS = 127, SCRATCH_TRIES = 3, TICK_MS = 100 };
 
 /* From the program: start or stop inheriting orphans, so that its paused copy can leave the tree.
- * The same signal is the answer. */
+ * The same signal is the answer, to the main thread, which alone has it blocked. */
 #define TOGGLE_SIGNAL (SIGRTMIN + 10)
 
 struct ward {
     pid_t pid; /* and its process group */
     bool letting_go;
     bool told_to_stop, killed;
+    bool leased;
+    double lease_left_s;
     struct pollfd signals, agent;
 };
 
@@ -106,32 +110,48 @@ static void take_signals(struct ward *ward)
             continue;
         ward->letting_go = !ward->letting_go;
         prctl(PR_SET_CHILD_SUBREAPER, !ward->letting_go);
-        kill(ward->pid, TOGGLE_SIGNAL);
+        syscall(SYS_tgkill, ward->pid, ward->pid, TOGGLE_SIGNAL);
     }
 }
 
-static void take_order(struct ward *ward)
+static void signal_ward(struct ward *ward, int number)
 {
-    struct frame order;
-    bool heard = frame_receive(KEEPER_AGENT_FD, &order, -1, NULL) == 1;
-    int number = heard ? json_int_at(order.head, "number") : SIGKILL;
-    frame_clear(&order);
     /* The program may have left its group. */
     if (kill(-ward->pid, number) < 0 || getpgid(ward->pid) != ward->pid)
         kill(ward->pid, number);
     ward->killed |= number == SIGKILL;
     ward->told_to_stop |= number != SIGKILL && number != SIGCONT && number < SIGRTMIN;
-    if (!heard)
-        ward->agent.fd = -1;
 }
 
-static void wait_for_news(struct ward *ward, int timeout_ms)
+static void take_order(struct ward *ward)
+{
+    struct frame order;
+    if (frame_receive(KEEPER_AGENT_FD, &order, -1, NULL) != 1) {
+        ward->agent.fd = -1;
+        signal_ward(ward, SIGKILL);
+    } else if (json_text_is(order.head, "type", "renew")) {
+        ward->leased = true;
+        ward->lease_left_s = json_double_at(order.head, "lease_s");
+    } else {
+        signal_ward(ward, json_int_at(order.head, "number"));
+    }
+    frame_clear(&order);
+}
+
+static void wait_for_news(struct ward *ward, bool briefly)
 {
     struct pollfd waits[] = {ward->signals, ward->agent};
-    poll(waits, COUNT_OF(waits), timeout_ms);
+    double start_s = clock_steady_s();
+    poll(waits, COUNT_OF(waits), briefly || ward->leased ? TICK_MS : -1);
+    /* Any longer, and we were suspended too, as is a whole job: that is not the agent's fault. */
+    double waited_s = clock_steady_s() - start_s;
+    double most_s = 2e-3 * TICK_MS;
+    ward->lease_left_s -= waited_s < most_s ? waited_s : most_s;
     take_signals(ward);
     if (waits[1].revents)
         take_order(ward);
+    if (ward->leased && ward->lease_left_s <= 0)
+        signal_ward(ward, SIGKILL);
 }
 
 /* All signals are blocked here, so these stay pending. */
@@ -160,13 +180,13 @@ static void watch_over(pid_t program, const sigset_t *child_signal)
                         .agent = {KEEPER_AGENT_FD, POLLIN, 0}};
     tell(json_pack("{ss si si}", "type", "started", "keeper", getpid(), "program", program));
     while (!has_exited(program))
-        wait_for_news(&ward, -1);
+        wait_for_news(&ward, false);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
     /* A stop signal ends a shell at once, while the real program below it is still saving. */
     while ((ward.told_to_stop || job_was_signalled()) && !ward.killed &&
            offspring_signal(0, is_stopping, &ward) > 0)
-        wait_for_news(&ward, LINGER_POLL_MS);
+        wait_for_news(&ward, true);
 
     kill(-program, SIGKILL);
     int status;
@@ -191,6 +211,12 @@ static pid_t start_program(char *cpus, const char *scratch, char **argv)
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "--ignore-warning") == 0) {
+        /* For the program to inherit. Here it is blocked, and so still becomes pending. */
+        signal(SIGUSR1, SIG_IGN);
+        argc--;
+        argv++;
+    }
     bool adopting = argc == 3 && strcmp(argv[1], "--adopt") == 0;
     if (argc < 4 && !adopting)
         return STATUS_USAGE;

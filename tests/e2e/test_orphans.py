@@ -1,15 +1,20 @@
 """Nothing that a worker starts outlives it, and nothing of ours outlives the run."""
 
+import contextlib
+import json
 import os
 import re
 import signal
+import socket
+import struct
 import sys
 from pathlib import Path
 
 import pytest
 
+from support.build import BUILD_DIR
 from support.processes import descendants, is_alive, read_proc, running, stat_fields
-from support.waiting import wait_until
+from support.waiting import TIMEOUT_S, wait_until
 
 # Leaves a child, a daemon in a session of its own, and a daemon's child, all deaf to TERM.
 LITTER = """
@@ -116,6 +121,53 @@ def test_no_files_are_left_and_long_paths_work(dettrain, shell, victim):
     process.wait({"nobody": 0, "agent": -signal.SIGKILL, "keepers": 1}[victim])
     wait_until(lambda: not list(Path("/dev/shm").glob(pattern)), "shared memory to be removed")
     assert not list(temporary.iterdir())
+
+
+class Keeper:
+    """A keeper with the test as its agent."""
+
+    def __init__(self, *arguments):
+        self.socket, far = socket.socketpair()
+        self.socket.settimeout(TIMEOUT_S)
+        self.input = self.socket.makefile("rb")
+        program = str(BUILD_DIR / "libexec/dettrain/keeper")
+        with far:
+            self.pid = os.posix_spawn(
+                program,
+                [program, *arguments],
+                os.environ,
+                file_actions=[(os.POSIX_SPAWN_DUP2, far.fileno(), 3)],
+                setsigmask=signal.valid_signals(),
+            )
+        self.program = self.receive()["program"]
+
+    def send(self, **head):
+        text = json.dumps(head).encode()
+        self.socket.sendall(struct.pack("<III", len(text), 0, 0) + text)
+
+    def receive(self):
+        return json.loads(self.input.read(struct.unpack("<III", self.input.read(12))[0]))
+
+    def close(self):
+        self.input.close()
+        self.socket.close()
+        os.waitpid(self.pid, 0)
+
+
+def test_a_keeper_ends_its_tree_when_its_lease_lapses():
+    with contextlib.closing(Keeper("", "", "sleep", "1000")) as keeper:
+        keeper.send(type="renew", lease_s=0.05)
+        exited = keeper.receive()
+        assert (exited["status"], exited["killed"]) == (signal.SIGKILL, True)
+
+
+def test_a_warning_can_be_kept_from_the_program_and_is_reported():
+    with contextlib.closing(Keeper("--ignore-warning", "", "", "sleep", "1000")) as keeper:
+        os.kill(keeper.pid, signal.SIGUSR1)
+        os.kill(keeper.program, signal.SIGUSR1)
+        keeper.send(type="signal", number=signal.SIGTERM)
+        exited = keeper.receive()
+        assert (exited["status"], exited["signalled"]) == (signal.SIGTERM, True)
 
 
 SLOW_SAVER = """
