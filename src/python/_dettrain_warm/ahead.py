@@ -70,14 +70,16 @@ class Ahead:
             tempfile.tempdir,
         )
         modules, variables = set(sys.modules), dict(os.environb)
-        inputs.watch_variables(lambda name: self._read.update({name: variables.get(name)}))
+        watched = inputs.WatchedVariables(
+            lambda name: self._read.update({name: variables.get(name)})
+        )
         try:
             __import__(MODULE)
         finally:
-            written = inputs.unwatch_variables()
+            watched.stop()
 
-        self._written = {name: os.environb.get(name) for name in written}
-        inputs.set_variables({name: variables.get(name) for name in written})
+        self._written = {name: os.environb.get(name) for name in watched.written}
+        inputs.set_variables({name: variables.get(name) for name in watched.written})
         self._filters = [entry for entry in warnings.filters if entry not in filters]
         warnings.filters[:] = filters
         random.setstate(random_state)

@@ -89,12 +89,11 @@ class Head:
         self.files = inputs.Files()
         self.outlines: list[Outline] = []
         self.output = Output()
-        self.written_variables: set[bytes] = set()
         self.temporary_directories: list[str] = []
         self._tripwires = Tripwires(self._end)
 
         observer.sought = self.files.sought
-        inputs.watch_variables(self._on_variable)
+        self.variables = inputs.WatchedVariables(self._on_variable)
         self._own_arguments = sys.argv
         self._watched_arguments = sys.argv = inputs.WatchedArguments(sys.argv)
         self._watched_arguments.on_read = self._end
@@ -137,12 +136,14 @@ class Head:
             problem = "it runs under a debugger or another tracer"
         if not self._tripwires.clear(reached):
             problem = problem or "the end of its imports could not be found"
-        self.written_variables = inputs.unwatch_variables()
+        self.variables.stop()
+        if self.variables.is_copy_kept():
+            problem = "its imports keep a copy of the environment"
         if sys.argv is self._watched_arguments:
             self._own_arguments[:] = sys.argv[:]
             sys.argv = self._own_arguments
         else:
-            problem = "an import replaces sys.argv"
+            problem = "its imports replace sys.argv"
         self._on_end(reached is not None, problem)
 
     def _on_variable(self, name: bytes) -> None:

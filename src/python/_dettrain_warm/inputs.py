@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
+    from types import FrameType
     from typing import Any
 
     Variables = dict[bytes, bytes]
@@ -40,24 +42,44 @@ def is_installed(path: str) -> bool:
     )
 
 
-class WatchedVariables(dict):  # type: ignore[type-arg]
-    """Stands in for the dictionary inside os.environ."""
+def environment_data() -> Variables:
+    data: Variables = vars(os.environ)["_data"]
+    return data
 
-    on_read: Callable[[bytes], None]
-    written: set[bytes]
+
+class WatchedVariables(dict):  # type: ignore[type-arg]
+    """Stands in for the dictionary inside os.environ, until `stop`.
+
+    tqdm, fsspec and others go through all variables in search of their own. That does not count as
+    reading the attempt's, if they let go of them.
+    """
+
+    def __init__(self, on_read: Callable[[bytes], None]) -> None:
+        super().__init__(environment_data())
+        self.written: set[bytes] = set()
+        self._on_read = on_read
+        self._unscanned: list[bytes] = []  # the next one last
+        self._lending = False
+        self._lent: list[str] = []
+        self._decode = vars(os.environ)["decodevalue"]
+        vars(os.environ).update(_data=self, decodevalue=self._decode_and_note)
+        vars(os.environb).update(_data=self)
+
+    def stop(self) -> None:
+        data = dict(self.items())
+        vars(os.environ).update(_data=data, decodevalue=self._decode)
+        vars(os.environb).update(_data=data)
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._unscanned = list(self.keys())[::-1] if is_library_function(sys._getframe(1)) else []
+        return super().__iter__()
 
     def __getitem__(self, name: bytes) -> Any:
-        # tqdm and others go through os.environ.items() for their own prefix.
-        scanner = sys._getframe(1).f_back
-        scanning = (
-            scanner is not None
-            and scanner.f_code.co_name == "__iter__"
-            and scanner.f_back is not None
-            and is_installed(scanner.f_back.f_code.co_filename)
-        )
-        if not scanning and name not in self.written:
-            self.on_read(name)
-        # on_read may return in a fork, with another environment.
+        if self._unscanned[-1:] == [name]:
+            self._lending = self._unscanned.pop().startswith(ATTEMPT_PREFIXES)
+        elif name not in self.written:
+            self._on_read(name)
+        # That may have returned in a fork, with another environment.
         return dict.__getitem__(environment_data(), name)
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
@@ -68,27 +90,31 @@ class WatchedVariables(dict):  # type: ignore[type-arg]
         self.written.add(name)
         super().__delitem__(name)
 
+    def _decode_and_note(self, value: bytes) -> str:
+        text: str = self._decode(value)
+        # Shorter strings are shared by the whole interpreter.
+        if self._lending and len(text) > 1:
+            self._lent.append(text)
+        self._lending = False
+        return text
 
-def environment_data() -> Variables:
-    data: Variables = vars(os.environ)["_data"]
-    return data
+    def is_copy_kept(self) -> bool:
+        def is_held() -> bool:
+            unheld, *counts = map(sys.getrefcount, [object(), *self._lent])
+            return any(count > unheld + 1 for count in counts)
+
+        if is_held():
+            gc.collect()
+        return is_held()
 
 
-def _use_for_environment(data: Variables) -> None:
-    vars(os.environ)["_data"] = vars(os.environb)["_data"] = data
-
-
-def watch_variables(on_read: Callable[[bytes], None]) -> None:
-    watched = WatchedVariables(environment_data())
-    watched.on_read, watched.written = on_read, set()
-    _use_for_environment(watched)
-
-
-def unwatch_variables() -> set[bytes]:
-    """Returns those that were written meanwhile."""
-    watched = environment_data()
-    _use_for_environment(dict(watched.items()))
-    return getattr(watched, "written", set())
+def is_library_function(frame: FrameType | None) -> bool:
+    """Of the code that is using os.environ. At a module's top level, a copy is made to be kept."""
+    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    if not frame or frame.f_code.co_name == "<module>":
+        return False
+    return is_installed(frame.f_code.co_filename)
 
 
 def set_variables(values: dict[bytes, bytes | None]) -> None:

@@ -154,7 +154,7 @@ class Pause:
         return self._head.files.find_change()
 
     def _resume(self, request: Request) -> None:
-        names = {*self._variables, *request.variables} - self._head.written_variables
+        names = {*self._variables, *request.variables} - self._head.variables.written
         inputs.set_variables(
             {
                 name: request.variables.get(name)

@@ -74,7 +74,8 @@ class Tripwires:
         else:
             self._traced.add(frame)
         self._update_tracing()
-        return self._on_line
+        # Before Python 3.10, a trace function that is not called freezes the line number.
+        return self._on_line if frame in self._traced else None
 
     def _on_replaced(self, frame: FrameType, name: str) -> None:
         if frame not in self._armed:
