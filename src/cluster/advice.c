@@ -98,7 +98,7 @@ static void advise_on_unnamed_gpus(const struct geometry *geometry, const struct
             srun_line(geometry->nodes, 1, granted_cpus(), granted > 0 ? granted : devices, command);
         say("this node has GPUs, but the tasks were given none. To train on them, use:\n    %s",
             line);
-    } else if (devices > 0 && !getenv("CUDA_VISIBLE_DEVICES")) {
+    } else if (devices > 0 && !getenv("CUDA_VISIBLE_DEVICES") && !json_at(self, "wants_slots")) {
         AUTO_FREE char *list = xstrdup("0");
         for (int i = 1; i < devices; i++)
             xappend(&list, ",%d", i);
@@ -112,7 +112,7 @@ void advice_give(const struct geometry *geometry, const struct launch *launch, c
                  const struct experiment *experiment, const char *command)
 {
     int job_nodes = launch_variable("SLURM_JOB_NUM_NODES");
-    if (launch->launcher == LAUNCHER_NONE && job_nodes > 1) {
+    if (launch->launcher == LAUNCHER_NONE && job_nodes > 1 && geometry->tasks == 1) {
         AUTO_FREE char *line = srun_line(job_nodes, 1, granted_cpus(), geometry->gpus, command);
         say("the job has %d nodes, but without srun dettrain runs on this one alone. Use:\n    %s",
             job_nodes, line);
@@ -121,7 +121,9 @@ void advice_give(const struct geometry *geometry, const struct launch *launch, c
     advise_on_cpus(geometry, launch, command);
     if (geometry->gpus == 0)
         advise_on_unnamed_gpus(geometry, launch, self, command);
-    if (geometry->idle_gpus)
+    if (geometry->idle_gpus && json_at(self, "wants_slots"))
+        say("--nproc-per-node leaves %d GPU%s without a worker", COUNTED(geometry->idle_gpus));
+    else if (geometry->idle_gpus)
         say("resources.slots_per_node leaves %d GPU%s idle", COUNTED(geometry->idle_gpus));
     int used = experiment->resources.slots_per_trial;
     if (used && used < geometry->slots)

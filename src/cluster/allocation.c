@@ -1,14 +1,12 @@
 #include "cluster/allocation.h"
 
+#include "cluster/locality.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
 #include <glob.h>
 #include <hwloc.h>
-#include <sched.h>
 #include <string.h>
-
-enum { CPUS_MAX = 16384 };
 
 /* Without its plugins, which probe X servers and GPUs and take 20 ms. */
 static int load_topology(hwloc_topology_t *topology)
@@ -37,16 +35,35 @@ static void move_cpu(unsigned cpu, cpu_set_t *mask, json_t *cpus)
     CPU_CLR_S(cpu, CPU_ALLOC_SIZE(CPUS_MAX), mask);
 }
 
-static json_t *allowed_cpus(void)
+/* How many of each core's threads are among `cpus`; 1 unless that is the same for all. */
+static int threads_per_core(hwloc_topology_t topology, const json_t *cpus)
+{
+    int cores = 0;
+    int most = 1;
+    int threads = 0;
+    hwloc_obj_t last = NULL;
+    JSON_EACH(cpu, cpus) {
+        hwloc_obj_t unit =
+            hwloc_get_pu_obj_by_os_index(topology, (unsigned)json_integer_value(cpu));
+        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, unit);
+        threads = core && core == last ? threads + 1 : 1;
+        cores += threads == 1;
+        most = threads > most ? threads : most;
+        last = core;
+    }
+    return cores * most == (int)json_array_size(cpus) ? most : 1;
+}
+
+json_t *allocation_order_cpus(cpu_set_t *mask, int *threads)
 {
     json_t *cpus = json_array();
-    AUTO_FREE cpu_set_t *mask = xcalloc(1, CPU_ALLOC_SIZE(CPUS_MAX));
-    sched_getaffinity(0, CPU_ALLOC_SIZE(CPUS_MAX), mask);
+    *threads = 1;
     hwloc_topology_t topology;
     if (CPU_COUNT_S(CPU_ALLOC_SIZE(CPUS_MAX), mask) > 2 && load_topology(&topology) == 0) {
         for (hwloc_obj_t unit = NULL;
              (unit = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_PU, unit));)
             move_cpu(unit->os_index, mask, cpus);
+        *threads = threads_per_core(topology, cpus);
         hwloc_topology_destroy(topology);
     }
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
@@ -81,7 +98,13 @@ static json_t *open_devices(void)
 
 void allocation_describe(json_t *record)
 {
-    json_object_set_new(record, "cpus", allowed_cpus());
+    AUTO_FREE cpu_set_t *mask = xcalloc(1, CPU_ALLOC_SIZE(CPUS_MAX));
+    sched_getaffinity(0, CPU_ALLOC_SIZE(CPUS_MAX), mask);
+    int threads;
+    json_object_set_new(record, "cpus", allocation_order_cpus(mask, &threads));
     json_object_set_new(record, "gpus", visible_gpus());
     json_object_set_new(record, "devices", open_devices());
+    json_object_set_new(
+        record, "locality",
+        json_pack("{si so}", "threads", threads, "near", locality_of_gpus("", record)));
 }

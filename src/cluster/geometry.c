@@ -1,5 +1,6 @@
 #include "cluster/geometry.h"
 
+#include "cluster/cores.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -55,30 +56,6 @@ static void deal_slots(const json_t *node, json_t *gpus, int count)
     }
 }
 
-/* Agents with the same mask divide it among all their slots. With too few CPUs, slots share. */
-static int deal_cpus(const json_t *node, const json_t *agent, int per_slot, struct error *err)
-{
-    const json_t *cpus = json_at(agent, "cpus");
-    size_t total = json_array_size(cpus);
-    size_t sharers = 0;
-    size_t first = 0;
-    JSON_EACH(other, node) {
-        if (other == agent)
-            first = sharers;
-        if (json_equal(json_at(other, "cpus"), cpus))
-            sharers += (size_t)count_at(other, "slots");
-    }
-    if (sharers * (size_t)per_slot > total)
-        return error_set(err, "resources.cpus_per_slot is %d, but %s has %zu CPUs for %zu slots",
-                         per_slot, json_text_at(agent, "host"), total, sharers);
-    size_t each = per_slot ? (size_t)per_slot : sharers && total > sharers ? total / sharers : 1;
-    JSON_EACH(slot, json_at(agent, "slots"))
-        for (size_t i = 0; i < each && total; i++)
-            json_array_append(json_at(slot, "cpus"),
-                              json_array_get(cpus, ((first + slot_index) * each + i) % total));
-    return 0;
-}
-
 static int distinct_cpus(const json_t *node)
 {
     json_auto_t *seen = json_object();
@@ -91,22 +68,30 @@ static int distinct_cpus(const json_t *node)
     return (int)json_object_size(seen);
 }
 
-static int divide_node(const json_t *node, const struct experiment *experiment, bool gpu_run,
-                       struct geometry *geometry, struct error *err)
+static int count_slots(const json_t *node, const struct experiment *experiment, bool gpu_run,
+                       int gpus)
+{
+    int wanted = 0;
+    JSON_EACH(agent, node)
+        wanted += json_int_at(agent, "wants_slots");
+    if (wanted)
+        return wanted;
+    /* A CPU worker cannot be part of a GPU trial. */
+    if (gpu_run && !gpus)
+        return 0;
+    if (experiment->resources.slots_per_node)
+        return experiment->resources.slots_per_node;
+    return gpu_run ? gpus : (int)json_array_size(node);
+}
+
+static void divide_node(const json_t *node, const struct experiment *experiment, bool gpu_run,
+                        struct geometry *geometry)
 {
     json_auto_t *gpus = distinct_gpus(node);
     int gpu_count = (int)json_object_size(gpus);
     int tasks = (int)json_array_size(node);
-    int slots = experiment->resources.slots_per_node;
-    if (!slots)
-        slots = gpu_run ? gpu_count : tasks;
-    /* A CPU worker cannot be part of a GPU trial. */
-    if (gpu_run && !gpu_count)
-        slots = 0;
+    int slots = count_slots(node, experiment, gpu_run, gpu_count);
     deal_slots(node, gpus, slots);
-    JSON_EACH(agent, node)
-        if (deal_cpus(node, agent, experiment->resources.cpus_per_slot, err) < 0)
-            return -1;
 
     int cpus = distinct_cpus(node);
     geometry->slots += slots;
@@ -121,21 +106,29 @@ static int divide_node(const json_t *node, const struct experiment *experiment, 
         geometry->tightest.gpus = gpu_count;
         geometry->tightest.cpus = cpus;
     }
-    return 0;
+}
+
+static void add_to(json_t *lists, const char *key, json_t *agent)
+{
+    if (!json_object_get(lists, key))
+        json_object_set_new(lists, key, json_array());
+    json_array_append(json_object_get(lists, key), agent);
 }
 
 int geometry_divide(json_t *agents, const struct experiment *experiment, struct geometry *geometry,
                     struct error *err)
 {
     *geometry = (struct geometry){.tasks = (int)json_array_size(agents)};
+    json_auto_t *hosts = json_object();
     json_auto_t *nodes = json_object();
     bool gpu_run = false;
     JSON_EACH(agent, agents) {
         AUTO_FREE char *key =
             xformat("%s %s", json_text_at(agent, "host"), json_text_at(agent, "boot"));
-        if (!json_object_get(nodes, key))
-            json_object_set_new(nodes, key, json_array());
-        json_array_append(json_object_get(nodes, key), agent);
+        add_to(hosts, key, agent);
+        if (json_true_at(agent, "own_node"))
+            xappend(&key, " %zu", agent_index);
+        add_to(nodes, key, agent);
         json_object_set_new(agent, "slots", json_array());
         gpu_run |= count_at(agent, "gpus") > 0;
     }
@@ -146,9 +139,12 @@ int geometry_divide(json_t *agents, const struct experiment *experiment, struct 
         JSON_EACH(agent, node)
             json_object_set_new(agent, "node", json_integer(geometry->nodes));
         geometry->nodes++;
-        if (divide_node(node, experiment, gpu_run, geometry, err) < 0)
-            return -1;
+        divide_node(node, experiment, gpu_run, geometry);
     }
+    json_t *host;
+    json_object_foreach(hosts, key, host)
+        if (cores_deal(host, experiment->resources.cpus_per_slot, err) < 0)
+            return -1;
     if (experiment->resources.slots_per_trial > geometry->slots)
         return error_set(err,
                          "resources.slots_per_trial is %d, but the allocation has only %d; "

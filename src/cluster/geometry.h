@@ -15,7 +15,8 @@ struct geometry {
 };
 
 /* `agents` are records as from allocation_describe, in task order. Each gains `node`, a number, and
- * `slots`, a list of {cpus, gpu, devices}; `geometry` points into them. */
+ * `slots`, a list of {cpus, gpu, devices}; `geometry` points into them. One with
+ * `own_node` is a node by itself, and `wants_slots` stands in for resources.slots_per_node. */
 int geometry_divide(json_t *agents, const struct experiment *experiment, struct geometry *geometry,
                     struct error *err);
 
