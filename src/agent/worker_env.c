@@ -63,14 +63,22 @@ static void suggest(json_t *env, const char *name, const char *value)
         set(env, name, value);
 }
 
+struct number {
+    const char *name;
+    int value;
+};
+
+static void set_numbers(json_t *env, const struct number *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        set_number(env, numbers[i].name, numbers[i].value);
+}
+
 static void set_ranks(json_t *env, const struct worker *worker)
 {
     const struct group *group = worker->group;
     int local_size = (int)json_array_size(group->local_slots);
-    const struct {
-        const char *name;
-        int value;
-    } numbers[] = {
+    const struct number numbers[] = {
         {"RANK", worker->rank},
         {"WORLD_SIZE", group->size},
         {"LOCAL_RANK", worker->local_rank},
@@ -86,15 +94,78 @@ static void set_ranks(json_t *env, const struct worker *worker)
         {"OMPI_COMM_WORLD_SIZE", group->size},
         {"OMPI_COMM_WORLD_LOCAL_RANK", worker->local_rank},
         {"OMPI_COMM_WORLD_LOCAL_SIZE", local_size},
+        /* DeepSpeed's launcher adds these. */
+        {"LOCAL_SIZE", local_size},
+        {"CROSS_RANK", worker->cross_rank},
+        {"CROSS_SIZE", worker->cross_size},
         {"DETTRAIN_TRIAL_ID", group->trial},
     };
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        set_number(env, numbers[i].name, numbers[i].value);
+    set_numbers(env, numbers, COUNT_OF(numbers));
     set(env, "ROLE_NAME", "default");
     set(env, "MASTER_ADDR", json_text_at(group->master, "address"));
     set(env, "TORCHELASTIC_RUN_ID", json_text_at(group->agent->welcome, "run_id"));
     set(env, "TORCHELASTIC_USE_AGENT_STORE", "False");
     suggest(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+}
+
+/* In Slurm's notation, such as "2(x3),1". */
+static char *describe_node_sizes(const json_t *runs)
+{
+    char *text = NULL;
+    JSON_EACH(run, runs) {
+        long long nodes = json_integer_value(json_array_get(run, 1));
+        xappend(&text, "%s%lld", text ? "," : "", json_integer_value(json_array_get(run, 0)));
+        if (nodes > 1)
+            xappend(&text, "(x%lld)", nodes);
+    }
+    return text;
+}
+
+/* What was inherited describes the agent's task, which a worker's siblings share. It becomes what
+ * srun would have said, had it started the trial's workers itself. */
+static void set_slurm(json_t *env, const struct worker *worker)
+{
+    const struct group *group = worker->group;
+    if (!json_object_get(env, "SLURM_JOB_ID"))
+        return;
+    const struct number numbers[] = {
+        {"SLURM_PROCID", worker->rank},
+        {"SLURM_LOCALID", worker->local_rank},
+        {"SLURM_NODEID", json_int_at(group->start, "node_index")},
+        {"SLURM_NTASKS", group->size},
+        {"SLURM_NPROCS", group->size},
+        {"SLURM_STEP_NUM_TASKS", group->size},
+        {"SLURM_NNODES", group->node_count},
+        {"SLURM_STEP_NUM_NODES", group->node_count},
+        {"SLURM_NTASKS_PER_NODE", (int)json_array_size(group->local_slots)},
+    };
+    set_numbers(env, numbers, COUNT_OF(numbers));
+    const json_t *runs = json_at(group->start, "node_sizes");
+    if (json_array_size(runs) > 1)
+        json_object_del(env, "SLURM_NTASKS_PER_NODE");
+    AUTO_FREE char *sizes = describe_node_sizes(runs);
+    set(env, "SLURM_TASKS_PER_NODE", sizes);
+    set(env, "SLURM_STEP_TASKS_PER_NODE", sizes);
+    json_object_del(env, "SLURM_GTIDS");
+    if (json_object_get(env, "SLURM_CPUS_PER_TASK"))
+        set_number(env, "SLURM_CPUS_PER_TASK",
+                   (int64_t)json_array_size(json_at(worker->slot, "cpus")));
+    /* A batch script has none, and without it JAX ignores the rest. */
+    suggest(env, "SLURM_STEP_NODELIST", json_text_at(group->agent->record, "host"));
+}
+
+/* JAX would look up the step's first host, and take a port that all trials of the job share. */
+static void set_jax(json_t *env, const struct worker *worker)
+{
+    const json_t *master = worker->group->master;
+    const char *address = json_text_at(master, "address");
+    AUTO_FREE char *coordinator = xformat(strchr(address, ':') ? "[%s]:%d" : "%s:%d", address,
+                                          json_int_at(master, "spare_port"));
+    if (json_at(master, "spare_port"))
+        set(env, "JAX_COORDINATOR_ADDRESS", coordinator);
+    /* It takes the local rank for a device, which is wrong where tasks cannot see all GPUs. */
+    if (worker->device >= 0 && worker->device != worker->local_rank)
+        set_number(env, "JAX_LOCAL_DEVICE_IDS", worker->device);
 }
 
 static void set_trial(json_t *env, const struct worker *worker)
@@ -219,8 +290,7 @@ static void set_mpi(json_t *env, const struct worker *worker)
         /* Else Open MPI 4 ignores a server that is not its own, and makes each worker a world. */
         set(env, "OMPI_MCA_schizo", "ompi");
     }
-    /* It costs nothing on a core of one's own, and saves a time slice per message on a shared one.
-     */
+    /* Free on a core of one's own; on a shared one it saves a time slice per message. */
     suggest(env, "OMPI_MCA_mpi_yield_when_idle", "1");
 }
 
@@ -228,6 +298,8 @@ json_t *worker_environment(const struct worker *worker)
 {
     json_t *env = worker_base_environment();
     set_ranks(env, worker);
+    set_slurm(env, worker);
+    set_jax(env, worker);
     set_trial(env, worker);
     command_apply_variables(worker->group->agent->experiment, env);
     set_python(env);
