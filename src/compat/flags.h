@@ -12,7 +12,7 @@ struct flags {
     char **script; /* the script and its arguments, up to a NULL; it may be empty */
 };
 
-/* `argv` starts after the subcommand. Release `given` whatever the result. */
+/* `argv` starts after the subcommand. */
 int flags_parse(struct flags *flags, char **argv, struct error *err);
 
 /* The value of a flag, or `fallback`. */

@@ -8,3 +8,5 @@ src_compat_libcompat_la_SOURCES = \
 	src/compat/settings.c src/compat/settings.h \
 	src/compat/torchrun.c src/compat/torchrun.h \
 	src/compat/values.c src/compat/values.h
+
+dist_man_MANS += man/dettrain-launch.1

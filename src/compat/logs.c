@@ -75,16 +75,6 @@ struct logs *logs_create(const struct log_settings *settings, struct error *err)
     return logs;
 }
 
-void logs_destroy(struct logs *logs)
-{
-    if (!logs)
-        return;
-    free(logs->parent);
-    free(logs->dir);
-    free(logs->error_file);
-    free(logs);
-}
-
 static void complain(struct logs *logs, const char *fault)
 {
     if (!logs->complained)
@@ -235,8 +225,7 @@ static char *name_own_dir(const struct logs *logs, const struct worker_facts *fa
     AUTO_FREE char *run_id = xformat("%.200s", json_text_at(env, "TORCHELASTIC_RUN_ID"));
     for (char *slash = run_id; (slash = strchr(slash, '/'));)
         *slash = '_';
-    AUTO_FREE char *fallback = xformat("%s/../../launch", json_text_at(env, "DETTRAIN_TRIAL_DIR"));
-    (void)facts;
+    AUTO_FREE char *fallback = xformat("%s/launch", facts->run_dir);
     AUTO_FREE char *nonce = seat_nonce();
     return xformat("%s/%s_%.8s", logs->parent ? logs->parent : fallback, run_id, nonce);
 }

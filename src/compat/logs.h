@@ -8,17 +8,16 @@
 struct logs;
 struct worker_log;
 
-/* Borrows `settings`. */
+/* Borrows `settings`. Both last as long as the process. */
 struct logs *logs_create(const struct log_settings *settings, struct error *err);
-void logs_destroy(struct logs *logs);
 
 /* Decides where a worker's streams go, and gives it TORCHELASTIC_ERROR_FILE. The rest of its
  * environment must be final. `tag` goes before the lines of --tee. */
 struct worker_log *worker_log_open(struct logs *logs, const struct worker_facts *facts,
                                    const char *tag, struct worker_plan *plan);
 
-/* These two are worker hooks. Closing frees the log. */
-void worker_log_write(void *log, int fd, const char *bytes, size_t size);
-void worker_log_close(void *log, bool failed, int wait_status);
+/* Worker hooks, whose `state` is the log. Closing frees it. */
+void worker_log_write(void *state, int fd, const char *bytes, size_t size);
+void worker_log_close(void *state, bool failed, int wait_status);
 
 #endif

@@ -3,6 +3,7 @@
  * earlier launch is ever taken for part of this one. */
 #include "compat/peers.h"
 
+#include "cluster/address.h"
 #include "cluster/process.h"
 #include "compat/seat.h"
 #include "store/rundir.h"
@@ -41,31 +42,59 @@ static char *seat_path(const struct search *search, const char *name, int number
 
 static bool means_this_host(const char *host)
 {
-    return strcmp(host, "localhost") == 0 || strcmp(host, "0.0.0.0") == 0 ||
+    return !host || strcmp(host, "localhost") == 0 || strcmp(host, "0.0.0.0") == 0 ||
            strcmp(host, "::1") == 0 || strncmp(host, "127.", strlen("127.")) == 0;
 }
 
 /* Names are never looked up, so spellings of one host are matched by their first label. */
-static char *name_launch(const struct search *search)
+static char *name_at(const struct settings *settings, const char *host)
 {
-    const struct settings *settings = search->settings;
-    const struct launch *launch = &search->peers->launch;
-    const char *host = settings->endpoint_host;
-    if (search->whole_step)
-        return xstrdup(launch->id);
-    char *name = NULL;
-    if (!host && launch->job) {
-        name = xformat("job %s.%d", launch->job, launch->incarnation);
-    } else {
-        name = xstrdup(!host || means_this_host(host) ? json_text_at(search->self, "host") : host);
-        if (name[strspn(name, "0123456789.")])
-            name[strcspn(name, ".")] = '\0';
-        for (char *at = name; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
-    }
+    char *name = xstrdup(host);
+    if (name[strspn(name, "0123456789.")])
+        name[strcspn(name, ".")] = '\0';
+    for (char *at = name; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
     xappend(&name, ":%d with id %s", settings->endpoint_port,
             settings->run_id ? settings->run_id : "none");
     return name;
+}
+
+static char *name_launch(const struct search *search)
+{
+    const struct launch *launch = &search->peers->launch;
+    const char *host = search->settings->endpoint_host;
+    if (search->whole_step)
+        return xformat("step %s", launch->id);
+    if (!host && launch->job) {
+        AUTO_FREE char *job = xformat("job %s-%d", launch->job, launch->incarnation);
+        return name_at(search->settings, job);
+    }
+    return name_at(search->settings,
+                   means_this_host(host) ? json_text_at(search->self, "host") : host);
+}
+
+static bool hold(struct peers *peers, struct seat *seat)
+{
+    if (!seat)
+        return false;
+    peers->seats = xgrow(peers->seats, peers->seat_count, sizeof(struct seat *));
+    peers->seats[peers->seat_count++] = seat;
+    return true;
+}
+
+/* Node 0 may say "localhost", or nothing, where the others give its name or an address. */
+static void take_aliases(const struct search *search)
+{
+    json_auto_t *hosts = address_list(NULL);
+    json_array_append(hosts, json_at(search->self, "host"));
+    JSON_EACH(host, hosts) {
+        AUTO_FREE char *name = name_at(search->settings, json_string_value(host));
+        AUTO_FREE char *path = seat_path(search, name, 0);
+        bool alive;
+        json_auto_t *holder = seat_holder(path, &alive);
+        if (!alive)
+            hold(search->peers, seat_take(path, search->self, holder, NULL));
+    }
 }
 
 static enum outcome try_seat(struct search *search, const char *name, int number,
@@ -73,8 +102,7 @@ static enum outcome try_seat(struct search *search, const char *name, int number
 {
     AUTO_FREE char *path = seat_path(search, name, number);
     struct error err;
-    search->peers->seat = seat_take(path, search->self, abandoned, &err);
-    if (search->peers->seat) {
+    if (hold(search->peers, seat_take(path, search->self, abandoned, &err))) {
         search->peers->launch.task = number;
         return SEATED;
     }
@@ -170,6 +198,9 @@ static int find_seat(struct search *search)
         patient = waited_s <= IMPATIENCE_S;
         clock_sleep(patient ? LOOK_PERIOD_S : 1);
     }
+    if (outcome == SEATED && search->wanted == 0 && !search->whole_step &&
+        means_this_host(search->settings->endpoint_host))
+        take_aliases(search);
     if (outcome == REFUSED)
         say("%s", search->err.text);
     return outcome == SEATED ? STATUS_DONE : STATUS_USAGE;
@@ -241,12 +272,14 @@ int peers_find(struct peers *peers, const struct settings *settings, const struc
 
 void peers_note_start(struct peers *peers)
 {
-    if (!peers->min_tasks)
-        seat_vacate(peers->seat);
+    for (size_t i = 0; i < peers->seat_count && !peers->min_tasks; i++)
+        seat_vacate(peers->seats[i]);
 }
 
 void peers_leave(struct peers *peers)
 {
-    seat_destroy(peers->seat);
-    peers->seat = NULL;
+    while (peers->seat_count)
+        seat_destroy(peers->seats[--peers->seat_count]);
+    free(peers->seats);
+    peers->seats = NULL;
 }

@@ -11,7 +11,8 @@ struct peers {
     int min_tasks;     /* 0 if all are needed */
     bool task_is_node; /* else the tasks on a host make up a node between them */
     bool speaks;       /* what is to be said once */
-    struct seat *seat;
+    struct seat **seats;
+    size_t seat_count;
 };
 
 /* May wait for the first node. Says what went wrong, and returns an exit status. */

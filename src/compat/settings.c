@@ -54,7 +54,8 @@ static int read_workers(struct settings *settings, const char *text, struct erro
     allocation_describe(self);
     size_t gpus =
         json_array_size(json_at(self, getenv("CUDA_VISIBLE_DEVICES") ? "gpus" : "devices"));
-    if (!gpus && strcmp(text, "gpu") == 0)
+    settings->fault_is_local = !gpus && strcmp(text, "gpu") == 0;
+    if (settings->fault_is_local)
         return error_set(err, "--nproc-per-node is gpu, but this task has no GPU");
     bool by_gpu = gpus && strcmp(text, "cpu") != 0;
     settings->workers = (int)(by_gpu ? gpus : json_array_size(json_at(self, "cpus")));
@@ -171,6 +172,7 @@ static int read_command(struct settings *settings, const struct flags *flags, st
     if (direct && module)
         return error_set(err, "--module needs Python, so it cannot go with --no-python");
     json_t *first = direct ? json_string_nocheck(*words++) : find_python(err);
+    settings->fault_is_local = !first;
     if (!first)
         return -1;
     settings->program =
@@ -280,15 +282,4 @@ int settings_read(struct settings *settings, const struct flags *flags, struct e
         read_logs(settings, flags, err) < 0)
         return -1;
     return read_command(settings, flags, err);
-}
-
-void settings_clear(struct settings *settings)
-{
-    json_t *values[] = {settings->program,         settings->arguments,
-                        settings->notes,           settings->logs.redirects,
-                        settings->logs.tee,        settings->logs.shown_ranks,
-                        settings->logs.filters[0], settings->logs.filters[1]};
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        json_decref(values[i]);
-    free(settings->endpoint_host);
 }

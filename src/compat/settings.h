@@ -38,11 +38,10 @@ struct settings {
     sigset_t signals;
     struct log_settings logs;
 
-    json_t *notes; /* for the user, about what was given but has no effect */
+    json_t *notes;       /* for the user, about what was given but has no effect */
+    bool fault_is_local; /* they are refused for what this node lacks */
 };
 
-/* Clear them whatever the result. */
 int settings_read(struct settings *settings, const struct flags *flags, struct error *err);
-void settings_clear(struct settings *settings);
 
 #endif

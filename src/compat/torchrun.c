@@ -17,6 +17,7 @@
 static const double SHORTEST_S = 0.001;
 
 struct torchrun {
+    struct flags flags;
     struct settings settings;
     struct logs *logs;
     struct peers peers;
@@ -50,6 +51,7 @@ static void set_gpus(json_t *env, const struct torchrun *run, int local_rank)
     }
     set(env, "LOCAL_RANK", "0");
     set(env, "OMPI_COMM_WORLD_LOCAL_RANK", "0");
+    set(env, "JAX_LOCAL_DEVICE_IDS", NULL);
     if (json_at(env, "SLURM_LOCALID"))
         set(env, "SLURM_LOCALID", "0");
 }
@@ -153,18 +155,20 @@ static struct experiment *build_experiment(struct torchrun *run, const char *scr
     return experiment_from_config(config, err);
 }
 
-static int take_part(struct torchrun *run, const struct flags *flags, const char *command,
-                     struct error *err)
+static void explain_unused(const struct torchrun *run)
+{
+    flags_explain_unused(&run->flags);
+    JSON_EACH(note, run->settings.notes)
+        say("%s", json_string_value(note));
+}
+
+static int take_part(struct torchrun *run, const char *command)
 {
     const struct settings *settings = &run->settings;
-    struct experiment *experiment = build_experiment(run, *flags->script, err);
-    if (!experiment)
-        return -1;
-    if (run->peers.speaks) {
-        flags_explain_unused(flags);
-        JSON_EACH(note, settings->notes)
-            say("%s", json_string_value(note));
-    }
+    struct error err;
+    struct experiment *experiment = build_experiment(run, *run->flags.script, &err);
+    if (run->peers.speaks)
+        explain_unused(run);
     const struct worker_hooks hooks = {.before_start = before_start,
                                        .on_output = worker_log_write,
                                        .on_end = worker_log_close,
@@ -175,28 +179,62 @@ static int take_part(struct torchrun *run, const struct flags *flags, const char
                                     .command = command,
                                     .identity = identity,
                                     .experiment = experiment,
-                                    .output_dir = flags_text(flags, "output", NULL),
+                                    .problem = err.text,
+                                    .output_dir = flags_text(&run->flags, "output", NULL),
                                     .slots = run->peers.task_is_node ? settings->workers : 0,
                                     .own_node = run->peers.task_is_node,
                                     .min_tasks = run->peers.min_tasks,
                                     .last_call_s = settings->last_call_s,
-                                    .hooks = &hooks};
+                                    .hooks = &hooks,
+                                    .passed_signals = &settings->signals};
     int status = agent_run(&options);
     experiment_destroy(experiment);
     return status;
 }
 
-int torchrun_run(const struct flags *flags, const struct launch *launch, const char *command,
-                 struct error *err)
+/* The agent has task 0 speak for all, and ends the other tasks. A fault that may be this task's
+ * alone is said here. */
+static int refuse(const struct torchrun *run, const struct launch *launch, const char *command,
+                  const char *problem)
 {
-    /* Static, because a storage lane that is stuck may still be using it when we return. */
+    if (launch->task > 0 && (run->settings.fault_is_local || flags_on(&run->flags, "node-rank")))
+        say("task %d: %s", launch->task, problem);
+    struct agent_options options = {.launch = *launch,
+                                    .command = command,
+                                    .problem = problem,
+                                    .output_dir = flags_text(&run->flags, "output", NULL)};
+    return agent_run(&options);
+}
+
+static bool answer_question(const struct flags *flags)
+{
+    const char *shell = flags_text(flags, "print-completion", NULL);
+    if (flags_on(flags, "help"))
+        flags_print_help();
+    else if (shell)
+        flags_print_completion(shell);
+    return shell || flags_on(flags, "help");
+}
+
+int torchrun_run(char **words, const struct launch *launch, const char *command)
+{
+    /* Never freed: a storage lane that is stuck may still be using it when we return. */
     static struct torchrun run;
-    if (settings_read(&run.settings, flags, err) < 0 ||
-        !(run.logs = logs_create(&run.settings.logs, err)))
-        return -1;
-    int status = peers_find(&run.peers, &run.settings, launch, flags_text(flags, "output", NULL));
+    struct error err;
+    bool parsed = flags_parse(&run.flags, words, &err) == 0;
+    if (answer_question(&run.flags))
+        return STATUS_DONE;
+    if (!parsed || settings_read(&run.settings, &run.flags, &err) < 0)
+        return refuse(&run, launch, command, err.text);
+    run.logs = logs_create(&run.settings.logs, &err);
+    run.settings.fault_is_local = !run.logs;
+    if (!run.logs)
+        return refuse(&run, launch, command, err.text);
+
+    const char *output_dir = flags_text(&run.flags, "output", NULL);
+    int status = peers_find(&run.peers, &run.settings, launch, output_dir);
     if (status == STATUS_DONE)
-        status = take_part(&run, flags, command, err);
+        status = take_part(&run, command);
     peers_leave(&run.peers);
     return status;
 }

@@ -3,11 +3,9 @@
 #define COMPAT_TORCHRUN_H
 
 #include "cluster/launch.h"
-#include "compat/flags.h"
 
-/* `command` is the command line, quoted for a shell. Returns the exit status, or -1 for bad
- * usage. */
-int torchrun_run(const struct flags *flags, const struct launch *launch, const char *command,
-                 struct error *err);
+/* `words` are torchrun's arguments, up to a NULL. `command` is the whole command line, quoted for a
+ * shell. Returns the exit status. */
+int torchrun_run(char **words, const struct launch *launch, const char *command);
 
 #endif
