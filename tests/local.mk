@@ -5,7 +5,8 @@ check_PROGRAMS += $(UNIT_TESTS)
 TESTS += $(UNIT_TESTS)
 endif
 
-EXTRA_DIST += pyproject.toml tests/e2e tests/requirements.txt
+EXTRA_DIST += pyproject.toml tests/e2e tests/install-frameworks tests/requirements.txt \
+	tests/requirements-slow.txt
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
@@ -15,13 +16,21 @@ run_pytest = $(if $(PYTEST),DETTRAIN_BUILD_DIR='$(abs_top_builddir)' \
 	$(PYTEST) $(top_srcdir)/tests/e2e $(PYTEST_FLAGS), \
 	@echo 'pytest is missing: leaving out the end-to-end tests')
 
-.PHONY: check-e2e
+.PHONY: check-e2e check-slow
 check-e2e: all
 	$(run_pytest)
+
+check-slow: all
+	$(if $(PYTEST),,$(error check-slow needs pytest; run contrib/bootstrap check-slow))
+	$(top_srcdir)/tests/install-frameworks $(dir $(PYTEST))python3 frameworks
+	$(run_pytest) -m slow
+
+distclean-local:
+	rm -rf frameworks
 
 # After the unit tests, so that the two do not compete for cores.
 check-local: check-TESTS
 	$(run_pytest)
 
-# The tarball has to be complete and to build; the slow tests have run on the tree itself.
+# The tarball has to be complete and to build; the other tests have run on the tree itself.
 AM_DISTCHECK_CONFIGURE_FLAGS = CFLAGS=-O0 PYTEST='$(PYTEST)' PYTEST_FLAGS='-m smoke'
