@@ -5,7 +5,7 @@ ACLOCAL_AMFLAGS = -I m4
 PUBLIC_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/src/include
 AM_CPPFLAGS = -include config.h $(PUBLIC_CPPFLAGS) -I$(top_srcdir)/src -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
 	$(JANSSON_CFLAGS) $(YAML_CFLAGS) $(EVENT_CFLAGS) $(TLS_CFLAGS) $(XXHASH_CFLAGS) \
-	$(HWLOC_CFLAGS) $(CHECK_CFLAGS)
+	$(HWLOC_CFLAGS) $(PCRE2_CFLAGS) $(CHECK_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fstack-protector-strong $(WARNING_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro
 

@@ -18,6 +18,7 @@ AC_SUBST([WARNING_CFLAGS])
 
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.14])
 PKG_CHECK_MODULES([YAML], [yaml-0.1])
+PKG_CHECK_MODULES([PCRE2], [libpcre2-8 >= 10.34])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
 PKG_CHECK_MODULES([TLS], [libevent_openssl openssl >= 1.1.1])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])

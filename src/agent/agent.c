@@ -1,6 +1,7 @@
 /* The agent's life: finding the leader, carrying out its commands, and leaving nothing behind. */
 #include "agent/group.h"
 #include "agent/leader.h"
+#include "agent/patterns.h"
 #include "agent/warm.h"
 #include "cluster/address.h"
 #include "cluster/allocation.h"
@@ -21,14 +22,6 @@
 static const double DOUBTFUL_PATIENCE_S = 1;
 static const double FINISH_LIMIT_S = 60;
 
-void agent_tell_leader(struct agent *agent, json_t *head, const void *body, size_t size)
-{
-    if (agent->link)
-        link_send(agent->link, head, body, size);
-    else
-        json_decref(head);
-}
-
 static bool has_written_all(const struct agent *agent)
 {
     return !agent->groups && !agent->setup && mpi_servers_are_gone(agent) && warm_is_gone(agent) &&
@@ -44,12 +37,12 @@ void agent_on_progress(void *context)
 {
     struct agent *agent = context;
     groups_resume_output(agent);
+uplink_on_progress(agent->uplink);
     if (!agent->finishing || !has_written_all(agent))
         return;
     /* Closing the link tells the leader that all we had is written. */
-    link_destroy(agent->link);
-    agent->link = NULL;
-    leader_wind_up(agent->leader);
+    uplink_close(agent->uplink);
+leader_wind_up(agent->leader);
     if (is_wound_up(agent) && console_backlog(agent->console) == 0)
         loop_quit();
 }
@@ -79,31 +72,54 @@ void agent_finish(struct agent *agent, int status)
     agent_on_progress(agent);
 }
 
+static int settle_in(struct agent *agent, struct error *err)
+{
+    agent->experiment = experiment_from_config(json_at(agent->welcome, "config"), err);
+    if (!agent->experiment || sessions_open(agent, err) < 0)
+        return -1;
+    agent->patterns = patterns_create(agent->experiment);
+    agent->recorder = recorder_create(agent->dir, json_int_at(agent->welcome, "epoch"), agent->id,
+                                      agent_on_progress, agent);
+    /* A batch job's output goes to a file, and blocks only when the batch host has died. */
+    const char *kind = getenv("ENVIRONMENT");
+    if (kind && strcmp(kind, "BATCH") == 0 && agent->options->launch.launcher == LAUNCHER_SRUN)
+        console_set_patience(agent->console, agent->experiment->timeouts.node_s);
+    if (agent->options->join && agent->options->launch.task == 0)
+        say("joined the run in %s", agent->dir);
+    return 0;
+}
+
 static void on_welcome(struct agent *agent, const struct frame *frame)
 {
     struct error err;
-    agent->welcome = json_incref(frame->head);
-    agent->dir = json_text_at(agent->welcome, "dir");
-    agent->id = json_int_at(agent->welcome, "agent");
-    agent->experiment = experiment_from_config(json_at(agent->welcome, "config"), &err);
-    if (!agent->experiment || sessions_open(agent, &err) < 0) {
+    bool is_first = !agent->welcome;
+    if (is_first) {
+        agent->welcome = json_incref(frame->head);
+        agent->dir = json_text_at(agent->welcome, "dir");
+    }
+    json_object_set(agent->welcome, "epoch", json_at(frame->head, "epoch"));
+    agent->id = json_int_at(frame->head, "agent");
+    if (is_first && settle_in(agent, &err) < 0) {
         say("%s: %s", json_text_at(agent->record, "host"), err.text);
         agent_finish(agent, STATUS_FAILED);
         return;
     }
-    agent->recorder = recorder_create(agent->dir, json_int_at(agent->welcome, "epoch"), agent->id,
-                                      agent_on_progress, agent);
-    if (!agent->leader)
-        link_keep_alive(agent->link, agent->experiment->timeouts.node_s);
-    if (json_true_at(agent->welcome, "runs_setup"))
+    uplink_on_welcome(agent->uplink);
+    if (json_true_at(frame->head, "runs_setup"))
         setup_start(agent);
-    if (json_true_at(agent->welcome, "hosts_mpi"))
+    if (json_true_at(frame->head, "hosts_mpi"))
         mpi_servers_prepare(agent);
+}
+
+static void on_address(struct agent *agent, const struct frame *frame)
+{
+    json_object_set(agent->welcome, "address", json_at(frame->head, "address"));
 }
 
 static void on_end(struct agent *agent, const struct frame *frame)
 {
-    agent_finish(agent, json_int_at(frame->head, "status"));
+    if (json_at(frame->head, "text")) say("%s", json_text_at(frame->head, "text"));
+agent_finish(agent, json_int_at(frame->head, "status"));
 }
 
 static const struct {
@@ -113,6 +129,8 @@ static const struct {
 } COMMANDS[] = {
     {"welcome", .to_agent = on_welcome},
     {"end", .to_agent = on_end},
+{"address", .to_agent = on_address},
+{"dump", .to_group = group_on_dump},
     {"start", .to_agent = group_start},
     {"hold", .to_agent = shelf_hold},
     {"write", .to_agent = shelf_write},
@@ -122,24 +140,8 @@ static const struct {
     {"exchanged", .to_group = group_on_exchanged},
 };
 
-static void lose_leader(struct agent *agent)
+void agent_obey(struct agent *agent, const struct frame *frame)
 {
-    /* One task is enough to say so. */
-    if (!agent->finishing && agent->options->launch.task == 1)
-        say("lost task 0, which led the run (%s). The run can be continued%s%s",
-            link_fault(agent->link), agent->dir ? " with -o " : "", agent->dir ? agent->dir : "");
-    link_destroy(agent->link);
-    agent->link = NULL;
-    agent_finish(agent, STATUS_STOPPED);
-}
-
-static void on_command(void *context, const struct frame *frame)
-{
-    struct agent *agent = context;
-    if (!frame) {
-        lose_leader(agent);
-        return;
-    }
     for (size_t i = 0; i < COUNT_OF(COMMANDS) && !agent->finishing; i++) {
         if (!json_text_is(frame->head, "type", COMMANDS[i].type))
             continue;
@@ -152,29 +154,13 @@ static void on_command(void *context, const struct frame *frame)
     }
 }
 
-void agent_attach(struct agent *agent, struct link *link)
-{
-    agent->link = link;
-    link_deliver_to(link, on_command, agent);
-    agent_tell_leader(agent,
-                      json_pack("{ss sO ss}", "type", "hello", "record", agent->record, "met_by",
-                                rendezvous_method(agent->rendezvous)),
-                      NULL, 0);
-}
-
 static void on_rendezvous(void *context, struct link *link, int status, const char *text)
 {
     struct agent *agent = context;
     if (text)
         say("%s", text);
-    if (!link) {
-        agent_finish(agent, status);
-        return;
-    }
-    agent_attach(agent, link);
-    const struct experiment *experiment = agent->options->experiment;
-    if (experiment)
-        link_keep_alive(link, experiment->timeouts.node_s);
+    if (link) uplink_attach(agent->uplink, link, 0);
+else agent_finish(agent, status);
 }
 
 static json_t *describe_self(const struct agent_options *options)
@@ -191,8 +177,7 @@ static json_t *describe_self(const struct agent_options *options)
         json_object_set_new(record, "own_node", json_true());
     json_object_update_new(
         record,
-        json_pack(
-            "{si ss ss ss ss* si so}", "task", launch->task, "launch", launch->id, "version",
+        json_pack("{si si so* ss* ss ss ss ss* si so}", "task", launch->task, "tasks", launch->tasks, "guest", options->join ? json_true() : NULL, "slurm_node", getenv("SLURMD_NODENAME"), "launch", launch->id, "version",
             PACKAGE_VERSION, "arguments", arguments, "job", launch->job, "incarnation",
             launch->incarnation, "addresses",
             address_list(options->experiment ? options->experiment->resources.interfaces : NULL)));
@@ -202,7 +187,11 @@ static json_t *describe_self(const struct agent_options *options)
 static void take_part(struct agent *agent)
 {
     const struct agent_options *options = agent->options;
-    if (options->launch.task > 0) {
+    if (options->join) {
+uplink_lose(agent->uplink);
+return;
+}
+if (options->launch.task > 0) {
         struct rendezvous_seeker seeker = {
             .record = agent->record,
             .timeout_s = options->experiment ? options->experiment->timeouts.rendezvous_s
@@ -230,6 +219,8 @@ static void release(struct agent *agent)
     if (agent->groups || !leader_is_done(agent->leader))
         return;
     leader_destroy(agent->leader);
+uplink_destroy(agent->uplink);
+patterns_destroy(agent->patterns);
     shelf_clear(agent);
     sessions_close(agent);
     mpi_servers_destroy(agent);
@@ -263,7 +254,8 @@ int agent_run(const struct agent_options *options)
     agent.console = console_create(agent_on_progress, &agent);
     agent.storage = lane_create();
     lane_on_progress(agent.storage, agent_on_progress, &agent);
-    agent.finish_limit = watch_timer(give_up_waiting, &agent);
+    agent.uplink = uplink_create(&agent);
+agent.finish_limit = watch_timer(give_up_waiting, &agent);
 
     take_part(&agent);
     signals_watch(&agent);

@@ -1,5 +1,6 @@
 #include "agent/console.h"
 
+#include "loop/loop.h"
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/lines.h"
@@ -25,6 +26,12 @@ struct console {
     struct line_cursor cursors[2];
     bool one_file, live;
     bool status_shown;
+
+double patience_s; /* 0 if endless */
+struct watch *stall;
+bool stuck;
+lane_fn *on_progress;
+void *context;
 };
 
 static const char ERASE_LINE[] = "\r\033[K";
@@ -45,19 +52,26 @@ static void batch_written(void *job)
     console->backlog -= batch->size;
     evbuffer_free(batch->text);
     free(batch);
-    submit(console);
+watch_stop(console->stall);
+if (console->patience_s && !lane_is_idle(console->lane)) watch_after(console->stall, console->patience_s);
+if (console->stuck) {
+ console->stuck = false;
+ say("output was dropped here while it could not be written; dettrain logs has it");
+}
+submit(console);
 }
 
 static void submit(struct console *console)
 {
-    if (console->filling)
-        lane_submit(console->lane, write_batch, batch_written, console->filling);
+    if (console->filling && console->patience_s) watch_within(console->stall, console->patience_s);
+if (console->filling) lane_submit(console->lane, write_batch, batch_written, console->filling);
     console->filling = NULL;
 }
 
 static void put(struct console *console, int fd, const char *bytes, size_t size)
 {
-    if (console->filling && console->filling->fd != fd)
+    if (console->stuck) return;
+if (console->filling && console->filling->fd != fd)
         submit(console);
     if (!console->filling) {
         console->filling = xmalloc(sizeof *console->filling);
@@ -125,6 +139,18 @@ static void write_message(void *context, const char *line)
     console_write(context, STDERR_FILENO, context, "", line, strlen(line));
 }
 
+static void on_stall(void *context)
+{
+    struct console *console = context;
+    console->stuck = true;
+    console->on_progress(console->context);
+}
+
+void console_set_patience(struct console *console, double patience_s)
+{
+    console->patience_s = patience_s;
+}
+
 struct console *console_create(lane_fn *on_progress, void *context)
 {
     struct console *console = xcalloc(1, sizeof *console);
@@ -133,7 +159,10 @@ struct console *console_create(lane_fn *on_progress, void *context)
     console->one_file = fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
                         out.st_dev == err.st_dev && out.st_ino == err.st_ino;
     console->live = isatty(STDERR_FILENO);
-    console->lane = lane_create();
+    console->on_progress = on_progress;
+console->context = context;
+console->stall = watch_timer(on_stall, console);
+console->lane = lane_create();
     lane_on_progress(console->lane, on_progress, context);
     say_through(write_message, console);
     return console;
@@ -145,6 +174,7 @@ void console_destroy(struct console *console)
     if (console->backlog)
         return;
     lane_destroy(console->lane);
+watch_destroy(console->stall);
     free(console);
 }
 
@@ -155,5 +185,5 @@ bool console_is_live(const struct console *console)
 
 size_t console_backlog(const struct console *console)
 {
-    return console->backlog;
+    return console->stuck ? 0 : console->backlog;
 }

@@ -24,6 +24,9 @@ bool console_is_live(const struct console *console);
 /* Shows a line that is redrawn in place, and gives way to other output. NULL removes it. */
 void console_show_status(struct console *console, const char *text);
 
+/* While a write has been blocked for this long, text is dropped and the backlog counts as 0. */
+void console_set_patience(struct console *console, double patience_s);
+
 /* Bytes that are yet to be written. */
 size_t console_backlog(const struct console *console);
 

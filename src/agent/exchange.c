@@ -11,7 +11,8 @@ enum { PARTS_MAX = 1 << 20 };
 struct part {
     void *bytes; /* NULL until it arrives */
     size_t size;
-    int agent;
+int agent;
+bool answered; /* by an earlier leader */
 };
 
 struct exchange {
@@ -53,7 +54,7 @@ static void hand_out(const struct exchanges *exchanges, const struct exchange *e
     }
     /* An agent's parts are next to each other, as its ranks are. */
     for (int i = 0; i < exchange->count; i++) {
-        if (i > 0 && parts[i].agent == parts[i - 1].agent)
+        if (parts[i].answered || (i > 0 && parts[i].agent == parts[i - 1].agent))
             continue;
         json_t *head =
             json_pack("{ss si si ss}", "type", "exchanged", "trial", exchange->trial, "attempt",
@@ -85,7 +86,7 @@ void exchanges_add(struct exchanges *exchanges, int agent, const struct frame *p
     if (exchange->parts[index].bytes)
         return;
     exchange->parts[index] = (struct part){
-        memcpy(xmalloc(part->body_size), part->body, part->body_size), part->body_size, agent};
+        memcpy(xmalloc(part->body_size), part->body, part->body_size), part->body_size, agent, json_true_at(head, "answered")};
     if (++exchange->arrived == count) {
         hand_out(exchanges, exchange, head);
         discard(exchanges, exchange);

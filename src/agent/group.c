@@ -4,6 +4,7 @@
 
 #include "agent/errand.h"
 #include "agent/warm.h"
+#include "cluster/address.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -74,14 +75,14 @@ void group_note_progress(struct group *group, json_t *news)
     }
 }
 
+/* A new leader asks again, and must get the same answer. */
 static int64_t hold_at_check(struct group *group)
 {
-    int64_t most = 0;
-    for (int i = 0; i < group->worker_count; i++) {
+    for (int i = 0, first = group->held_at < 0; first && i < group->worker_count; i++) {
         int64_t passed = worker_hold_at_check(&group->workers[i]);
-        most = passed > most ? passed : most;
+        group->held_at = passed > group->held_at ? passed : group->held_at;
     }
-    return most;
+    return group->stop_at >= 0 ? group->stop_at : group->held_at;
 }
 
 static void destroy(void *context)
@@ -94,7 +95,7 @@ static void destroy(void *context)
         if (group->workers[i].killed)
             json_array_append_new(killed, json_integer(group->workers[i].rank));
     group_tell(group, "group_ended",
-               json_pack("{so sI sI}", "killed", killed, "step", (json_int_t)group->step, "checks",
+               json_pack("{sb so sI sI}", "aborted", (group->aborted && !group->launched) || json_array_size(killed), "killed", killed, "step", (json_int_t)group->step, "checks",
                          (json_int_t)hold_at_check(group)));
     DL_DELETE(agent->groups, group);
     group_mpi_release(group);
@@ -104,10 +105,12 @@ static void destroy(void *context)
     watch_destroy(group->stop_limit);
     watch_destroy(group->reaper);
     warm_release(group);
+    release_descriptor(&group->spare_port_fd);
     json_decref(group->mpi_envs);
     json_decref(group->master);
     json_decref(group->agreed);
     resume_destroy(group->resume);
+vigil_destroy(group->vigil);
     watch_destroy(group->debug_timer);
     json_decref(group->start);
     free(group->workers);
@@ -162,8 +165,9 @@ static void signal_workers(struct group *group, int number)
 void group_on_kill(struct group *group, const struct frame *frame)
 {
     (void)frame;
-    group->ending = true;
-    signal_workers(group, SIGKILL);
+group->aborted |= !group->ending;
+group->ending = true;
+signal_workers(group, SIGKILL);
     group_check_ended(group);
 }
 
@@ -171,6 +175,15 @@ void groups_kill_all(struct agent *agent)
 {
     for (struct group *group = agent->groups; group; group = group->next)
         group_on_kill(group, NULL);
+}
+
+void groups_renew_lease(struct agent *agent, double lease_s)
+{
+    agent->lease_s = lease_s;
+    for (struct group *group = agent->groups; group; group = group->next)
+        for (int i = 0; i < group->worker_count; i++)
+            if (group->workers[i].keeper)
+                keeper_renew(group->workers[i].keeper, lease_s);
 }
 
 void groups_resume_output(struct agent *agent)
@@ -200,7 +213,8 @@ void group_on_stop(struct group *group, const struct frame *frame)
 
 void group_on_stop_at(struct group *group, const struct frame *frame)
 {
-    group->stop_at = json_int64_at(frame->head, "check");
+    if (group->stop_at >= 0) return;
+group->stop_at = json_int64_at(frame->head, "check");
     for (int i = 0; i < group->worker_count; i++)
         session_send(&group->workers[i], json_incref(frame->head), NULL, 0);
     /* No rank has ever asked whether to stop. */
@@ -211,6 +225,7 @@ void group_on_stop_at(struct group *group, const struct frame *frame)
 static void launch(struct group *group)
 {
     group->launched = true;
+vigil_begin(group);
     group->memory_kills = diagnosis_memory_kills();
     if (json_true_at(group->agent->experiment->config, "debug"))
         watch_after(group->debug_timer, DEBUG_PERIOD_S);
@@ -245,10 +260,22 @@ void group_on_exchanged(struct group *group, const struct frame *frame)
     }
 }
 
+/* For JAX's coordinator. It stays bound, so that nobody else is given it, yet rank 0 may listen. */
+static void reserve_spare_port(struct group *group)
+{
+    int port;
+    if ((group->spare_port_fd = address_bind_any(&port, NULL)) < 0)
+        return;
+    setsockopt(group->spare_port_fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    json_object_set_new(group->master, "spare_port", json_integer(port));
+}
+
 void group_prepared(struct group *group)
 {
     if (--group->preparations > 0 || group->ending)
         return;
+    if (group->master)
+        reserve_spare_port(group);
     int index = json_int_at(group->start, "agent_index");
     int count = json_int_at(group->start, "agent_count");
     if (count == 1) {
@@ -273,7 +300,9 @@ void group_start(struct agent *agent, const struct frame *frame)
         .size = json_int_at(start, "size"),
         .local_slots = json_at(start, "local_slots"),
         .port_fd = -1,
-        .stop_at = -1,
+        .spare_port_fd = -1,
+        .held_at = -1,
+.stop_at = -1,
         .stop_limit = watch_timer(on_stop_limit, group),
         .reaper = watch_timer(destroy, group),
         .progress_timer = watch_timer(send_progress, group),

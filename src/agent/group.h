@@ -21,8 +21,14 @@ struct worker {
     bool failed, killed; /* by itself, or by us */
     int wait_status;
     struct tail stderr_tail;
-    struct errand *dump;
-    char *native_stack;
+    struct scanner *scanner;
+int64_t output_bytes;
+int busy_samples;
+
+/* While its stacks are being dumped. */
+struct errand *dump;
+struct tail *dump_tail;
+char *native_stack;
 
     /* libdettrain */
     struct session *session;
@@ -43,8 +49,11 @@ struct group {
 
     int preparations; /* still under way */
     bool launched, ending;
+bool aborted; /* killed before it had ended by itself */
+struct vigil *vigil;
     int port_fd;    /* holds MASTER_PORT */
-    json_t *master; /* {address, port} */
+    int spare_port_fd;
+    json_t *master; /* {address, port, spare_port} */
     json_t *agreed; /* what rank 0's group decides for all: {master, checkpoint} */
     struct warm_group *warm;
     struct resume *resume;
@@ -56,7 +65,8 @@ struct group {
     struct mpi_server *mpi;
     int fences;
 
-    int64_t stop_at; /* -1 until agreed */
+    int64_t held_at; /* the most stop checks that a worker had passed when it was held; else -1 */
+int64_t stop_at; /* -1 until agreed */
     struct watch *stop_limit, *reaper;
 
     int64_t step;
@@ -74,6 +84,8 @@ void group_on_stop_at(struct group *group, const struct frame *frame);
 void group_on_kill(struct group *group, const struct frame *frame);
 void group_on_exchanged(struct group *group, const struct frame *frame);
 void groups_kill_all(struct agent *agent);
+/* Keepers kill their workers unless this is called again within `lease_s`. */
+void groups_renew_lease(struct agent *agent, double lease_s);
 void groups_resume_output(struct agent *agent);
 
 /* Sends the leader an event about this attempt. Takes `fields`. */
@@ -113,12 +125,18 @@ void provenance_record(struct group *group, const json_t *argv, const json_t *en
 /* stacks.c */
 /* Unless `force`d, it leaves a Python interpreter that is at work alone. */
 void stacks_dump(struct group *group, bool force);
+void group_on_dump(struct group *group, const struct frame *frame);
+
+/* vigil.c */
+void vigil_begin(struct group *group);
+void vigil_destroy(struct vigil *vigil);
 
 /* worker.c */
 void worker_init(struct worker *worker, struct group *group, int local_rank);
 int worker_start(struct worker *worker, struct error *err);
 void worker_report_failure(struct worker *worker, const char *reason, const char *verdict,
                            bool primary);
+int64_t worker_checks_passed(const struct worker *worker);
 /* Makes the worker wait at its next stop check, and returns how many it has passed. */
 int64_t worker_hold_at_check(struct worker *worker);
 void worker_clear(struct worker *worker);

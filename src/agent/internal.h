@@ -15,11 +15,12 @@ struct agent {
     struct meeting meeting;
     struct rendezvous *rendezvous;
     struct leader *leader; /* if this agent leads */
-    struct link *link;     /* to the leader */
+    struct uplink *uplink;
 
     /* From the leader's welcome; NULL before it. */
     json_t *welcome;
     struct experiment *experiment;
+struct patterns *patterns;
     const char *dir;
     int id;
 
@@ -28,6 +29,7 @@ struct agent {
     struct lane *storage;
 
     struct group *groups;
+double lease_s; /* of their keepers; 0 while no other agent could replace them */
     struct setup *setup;
     struct held_save *shelf;
     struct sessions *sessions;
@@ -41,11 +43,8 @@ struct agent {
     struct watch *finish_limit;
 };
 
-/* Takes `head`. */
-void agent_tell_leader(struct agent *agent, json_t *head, const void *body, size_t size);
-
-/* Starts using the link to the leader. */
-void agent_attach(struct agent *agent, struct link *link);
+/* Carries out a message from the leader. */
+void agent_obey(struct agent *agent, const struct frame *frame);
 
 /* Ends the workers, writes everything out, then leaves the loop. The first status stands. */
 void agent_finish(struct agent *agent, int status);
@@ -53,8 +52,24 @@ void agent_finish(struct agent *agent, int status);
 /* Call it, with the agent, when anything that agent_finish waits for may have ended. */
 void agent_on_progress(void *context);
 
+/* uplink.c */
+struct uplink *uplink_create(struct agent *agent);
+void uplink_destroy(struct uplink *uplink);
+/* Takes `head`. What a new leader would need is told again to it. */
+void agent_tell_leader(struct agent *agent, json_t *head, const void *body, size_t size);
+/* `epoch` is 0 if it is not known yet. */
+void uplink_attach(struct uplink *uplink, struct link *link, int epoch);
+void uplink_on_welcome(struct uplink *uplink);
+void uplink_on_progress(struct uplink *uplink);
+/* Whether it has, or has had, one. */
+bool uplink_has_leader(const struct uplink *uplink);
+void uplink_close(struct uplink *uplink);
+/* Closes, and looks for a leader in the journal. */
+void uplink_lose(struct uplink *uplink);
+
 /* signals.c. They stay watched until we exit, so that a late one cannot change the exit status. */
 void signals_watch(struct agent *agent);
+bool signals_pass_on(const struct agent *agent, int number);
 
 /* setup.c. It tells the leader `ready` when it is done. The last two accept NULL. */
 void setup_start(struct agent *agent);

@@ -1,17 +1,18 @@
-/* Opening the run, feeding the controller, and carrying out what it commands. */
+/* Feeding the controller, and carrying out what it commands. */
 #include "agent/leader.h"
-#include "agent/source.h"
+#include "agent/group.h"
+#include "control/controller.h"
 #include "config/storage.h"
 
-#include "cluster/address.h"
 #include "store/checkpoint.h"
-#include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
 #include "util/say.h"
 
-#include <string.h>
-#include <sys/random.h>
+#include <math.h>
+
+/* The least time to leave before a job's end, unless that is more than this share of its limit. */
+static const double MARGIN_S = 30, UNKNOWN_SHARE = 0.1;
 
 void leader_on_message(struct leader *leader, int agent, const struct frame *frame)
 {
@@ -22,7 +23,7 @@ void leader_on_message(struct leader *leader, int agent, const struct frame *fra
     } else if (json_text_is(frame->head, "type", "progress")) {
         progress_update(leader->progress, frame->head);
     } else {
-        json_object_set_new(frame->head, "agent", json_integer(agent));
+        if (agent >= 0) json_object_set_new(frame->head, "agent", json_integer(agent));
         scribe_submit(leader->scribe, json_incref(frame->head));
     }
 }
@@ -34,8 +35,7 @@ void leader_abort(struct leader *leader, int status, const char *reason)
     leader->failure_status = status;
     leader->failure = xstrdup(reason);
     scribe_submit(leader->scribe,
-                  json_pack("{ss so sb sb}", "type", "stop", "reason", json_from_message(reason),
-                            "failure", true, "now", true));
+                  json_pack("{ss so ss sb}", "type", "stop", "reason", json_from_message(reason), "cause", "failure", "now", true));
 }
 
 static void end(struct leader *leader, int status)
@@ -44,11 +44,33 @@ static void end(struct leader *leader, int status)
     members_dismiss(leader, status);
 }
 
-static void on_journal_failure(void *context, const char *reason)
+void leader_step_down(struct leader *leader, const char *reason)
+{
+    struct agent *agent = leader->agent;
+    say("%s no longer leads: %s", json_text_at(agent->record, "host"), reason);
+    leader->ended = leader->deposed = true;
+    groups_kill_all(agent);
+    scribe_halt(leader->scribe);
+    remote_abandon(leader->remote);
+    members_drop_all(leader->members);
+    uplink_lose(agent->uplink);
+    if (!agent->welcome)
+        agent_finish(agent, STATUS_STOPPED);
+}
+
+int leader_exit_status(const struct run_state *state)
+{
+    return state->phase == PHASE_COMPLETED ? STATUS_DONE : state->phase == PHASE_FAILED ? STATUS_FAILED : STATUS_STOPPED;
+}
+
+static void on_journal_failure(void *context, const char *reason, bool replaced)
 {
     struct leader *leader = context;
-    if (leader->ended)
+    if (leader->ended) return;
+    if (replaced) {
+        leader_step_down(leader, reason);
         return;
+    }
     progress_end(leader->progress);
     say("%s\nThe run ends here; what it had committed is safe.", reason);
     end(leader, STATUS_FAILED);
@@ -59,17 +81,14 @@ static void on_end(struct leader *leader, const json_t *command)
     const struct run_state *state = leader->run.state;
     const char *dir = leader->run.dir;
     const char *reason = leader->failure ? leader->failure : state->reason;
-    int status = leader->failure                   ? leader->failure_status
-                 : state->phase == PHASE_COMPLETED ? STATUS_DONE
-                 : state->phase == PHASE_STOPPED   ? STATUS_STOPPED
-                                                   : STATUS_FAILED;
+    int status = leader->failure ? leader->failure_status : leader_exit_status(state);
     progress_end(leader->progress);
     if (reason && status != STATUS_STOPPED)
         say("%s", reason);
     if (leader->agent->options->test)
         say("the test %s", status == STATUS_DONE ? "passed" : "did not pass");
     else if (status == STATUS_STOPPED)
-        say("stopped: %s. To continue, run it again with -o %s", reason, dir);
+        say("stopped: %s\nTo continue, run it again with -o %s", reason ? reason : "as asked", dir);
     else
         say("%s: %s", status == STATUS_DONE ? "completed" : "failed", dir);
 int behind = json_int_at(command, "not_uploaded");
@@ -91,7 +110,9 @@ static void do_chore(void *job)
 {
     struct chore *chore = job;
     const json_t *contents = json_at(chore->command, "contents");
-    chore->failed = contents ? checkpoint_commit(chore->path, contents, &chore->err)
+    /* An earlier leader may have got this far with the same save. */
+json_auto_t *manifest = contents ? checkpoint_read_manifest(chore->path, NULL) : NULL;
+if (!manifest) chore->failed = contents ? checkpoint_commit(chore->path, contents, &chore->err)
                              : checkpoint_remove(chore->path, &chore->err);
 }
 
@@ -144,7 +165,7 @@ static json_t *pulse_progress(void *leader)
     return progress_summary(((struct leader *)leader)->progress);
 }
 
-static void on_scribe_idle(void *leader)
+static void on_idle(void *leader)
 {
     agent_on_progress(((struct leader *)leader)->agent);
 }
@@ -157,92 +178,92 @@ static void on_remote(void *context, json_t *event)
     agent_on_progress(leader->agent);
 }
 
-static void on_rendezvous_failure(void *leader, struct link *link, int status, const char *text)
+/* Time for the ranks to reach a check and for a save to become durable, with room to spare. A
+ * program that is only signalled gets a share of the limit instead. */
+static double stop_margin_s(void *context, double time_limit_s)
 {
-    (void)link;
-    leader_abort(leader, status, text);
-}
-
-static json_t *contact_of(const struct agent *agent, int port)
-{
-    static const char *const keys[] = {"host", "boot", "pid_space",   "pid",
-                                       "born", "job",  "incarnation", "addresses"};
-    json_t *contact =
-        json_pack("{si sf}", "port", port, "lease_s", agent->options->experiment->timeouts.node_s);
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        json_object_set(contact, keys[i], json_at(agent->record, keys[i]));
-    return contact;
-}
-
-static void lead(struct leader *leader, json_t *contact, int socket, const unsigned char *key)
-{
-    struct agent *agent = leader->agent;
-    struct scribe_hooks hooks = {carry_out, on_journal_failure, pulse_progress, on_scribe_idle,
-                                 leader};
-    leader->scribe = scribe_create(&leader->run, leader->experiment, &hooks);
-    leader->exchanges = exchanges_create(members_send, leader);
-    leader->progress = progress_create(agent->console);
-    agent->leader = leader;
-
-    uint32_t seed = 0;
-    if (getentropy(&seed, sizeof seed) < 0)
-        seed = (uint32_t)getpid();
-    AUTO_FREE char *source = source_path(leader->experiment, leader->run.dir);
-AUTO_FREE char *id = xformat("%s-%s", basename(leader->run.dir), strchr(agent->name, '-') + 1);
-scribe_submit(leader->scribe, json_pack("{ss ss ss* si sI}", "type", "open", "id", id, "source", source, "epoch",
-                                            journal_epoch(leader->run.journal), "seed",
-                                            (json_int_t)(seed & INT32_MAX)));
-if (storage_is_remote(leader->experiment->config) ) leader->remote = remote_create(leader->experiment->config, leader->run.dir, leader->run.state->id, on_remote, leader);
-    members_open(leader, socket, key);
-
-    struct error err;
-    json_object_set_new(contact, "dir", json_string(leader->run.dir));
-    if (rendezvous_lead(agent->rendezvous, contact, on_rendezvous_failure, leader, &err) < 0)
-        leader_abort(leader, STATUS_FAILED, err.text);
-}
-
-int leader_start(struct agent *agent, struct error *err)
-{
-    int port;
-    int socket = address_bind_any(&port, err);
-    if (socket < 0)
-        return STATUS_FAILED;
-    /* From the moment that the journal names this port, it must not refuse. */
-    listen(socket, SOMAXCONN);
-    json_auto_t *contact = contact_of(agent, port);
-    struct opened_run run;
-    unsigned char key[LINK_KEY_BYTES];
-    int status = opening_open(agent->options, contact, &run, err);
-    if (status == STATUS_DONE && rundir_read_key(run.dir, key, err) < 0)
-        status = STATUS_FAILED;
-    if (status != STATUS_DONE) {
-        opening_close(&run);
-        close(socket);
-        return status;
+    const struct leader *leader = context;
+    const struct run_state *state = leader->run.state;
+    double margin_s = -1;
+    for (int i = 0; i < state->trial_count; i++) {
+        const struct trial *trial = state->trials[i];
+        if (trial->phase != PHASE_RUNNING || !controller_may_rerun(trial, leader->experiment))
+            continue;
+        double measured_s = scribe_longest_save_s(leader->scribe);
+        double unknown_s = fmin(leader->experiment->timeouts.shutdown_s, time_limit_s * UNKNOWN_SHARE);
+        double needed_s = trial->uses_library && measured_s > 0 ? 3 * measured_s + 2 * progress_step_s(leader->progress, trial->id) : unknown_s;
+        margin_s = fmax(margin_s, fmin(MARGIN_S, time_limit_s * UNKNOWN_SHARE) + needed_s);
     }
+    return fmin(margin_s, time_limit_s / 2);
+}
+
+static void on_time_up(void *leader)
+{
+    scribe_submit(((struct leader *)leader)->scribe,
+                  json_pack("{ss ss ss}", "type", "stop", "reason", "the job's time limit is near", "cause", "warning"));
+}
+
+struct leader *leader_create(struct agent *agent, const struct experiment *experiment,
+                             const struct opened_run *run, json_t *first_event)
+{
     struct leader *leader = xmalloc(sizeof *leader);
-    *leader = (struct leader){.agent = agent, .experiment = agent->options->experiment, .run = run};
-    lead(leader, contact, socket, key);
-    return STATUS_DONE;
+    *leader = (struct leader){.agent = agent, .experiment = experiment, .run = *run, .earlier = agent->leader,
+                              .exchanges = exchanges_create(members_send, leader), .progress = progress_create(agent->console)};
+    agent->leader = leader;
+    struct scribe_hooks hooks = {carry_out, on_journal_failure, pulse_progress, on_idle, leader};
+    leader->scribe = scribe_create(&leader->run, experiment, &hooks);
+    scribe_submit(leader->scribe, first_event);
+    if (storage_is_remote(experiment->config))
+        leader->remote = remote_create(experiment->config, run->dir, run->state->id, on_remote, leader);
+    /* A job that only joined must not be requeued. */
+    if (!agent->options->join)
+        leader->job = job_create(&agent->options->launch, &(struct job_hooks){stop_margin_s, on_time_up, on_idle, leader});
+    return leader;
+}
+
+bool leader_is_leading(const struct leader *leader)
+{
+    return leader && !leader->deposed;
+}
+
+bool leader_has_company(const struct leader *leader)
+{
+    return leader && json_array_size(leader->run.state->agents) > 1;
+}
+
+static const char *requeue_obstacle(const struct leader *leader)
+{
+    const struct run_state *state = leader->run.state;
+    for (int i = 0; i < state->trial_count; i++)
+        if (state->trials[i]->phase == PHASE_STOPPED && !controller_may_rerun(state->trials[i], leader->experiment))
+            return CONTROLLER_RERUN_ADVICE;
+    return NULL;
 }
 
 void leader_wind_up(struct leader *leader)
 {
-    if (leader && members_have_left(leader->members))
-        remote_finish(leader->remote);
+    if (!leader_is_leading(leader) || !members_have_left(leader->members))
+        return;
+    remote_finish(leader->remote);
+    /* A requeue ends the job, so it comes last. */
+    if (remote_is_idle(leader->remote))
+        job_settle(leader->job, leader->run.state, requeue_obstacle(leader));
 }
 
 bool leader_is_done(const struct leader *leader)
 {
-return !leader || (scribe_is_idle(leader->scribe) && remote_is_idle(leader->remote) && members_have_left(leader->members));
+    return !leader || (scribe_is_idle(leader->scribe) && remote_is_idle(leader->remote) && job_is_idle(leader->job) &&
+                       members_have_left(leader->members) && leader_is_done(leader->earlier));
 }
 
 void leader_destroy(struct leader *leader)
 {
     if (!leader)
         return;
+    leader_destroy(leader->earlier);
     members_destroy(leader->members);
-remote_destroy(leader->remote);
+    remote_destroy(leader->remote);
+    job_destroy(leader->job);
     scribe_destroy(leader->scribe);
     exchanges_destroy(leader->exchanges);
     progress_destroy(leader->progress);

@@ -2,6 +2,7 @@
 
 #include "cluster/address.h"
 #include "cluster/process.h"
+#include "control/succession.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/clock.h"
@@ -32,9 +33,14 @@ static double last_sign_s(const char *dir, const json_t *header)
     return json_double_at(pulse ? pulse : header, "time");
 }
 
+static double missed_s(const json_t *header)
+{
+    return PULSES_MISSED * succession_pulse_s(json_double_at(header, "leader.lease_s"));
+}
+
 static double lease_s(const json_t *header)
 {
-    return json_double_at(header, "leader.lease_s") + PULSES_MISSED * LIVENESS_PULSE_S;
+    return json_double_at(header, "leader.lease_s") + missed_s(header);
 }
 
 bool liveness_has_ended(const struct run_state *state, const json_t *header)
@@ -92,7 +98,7 @@ bool liveness_settle(const char *dir, const json_t *header, const json_t *self)
 
     /* Clocks may differ between nodes, so a recent pulse is watched rather than only dated. */
     bool refused = is_refused(leader);
-    double pulses_s = PULSES_MISSED * LIVENESS_PULSE_S;
+    double pulses_s = missed_s(header);
     double patience_s = refused ? pulses_s - age_s : fmax(lease_s(header) - age_s, pulses_s);
     double began_s = clock_steady_s();
     for (bool told = false; last_sign_s(dir, header) == seen_s; clock_sleep(POLL_S)) {

@@ -4,8 +4,7 @@
 
 #include "control/state.h"
 
-/* How often a leader renews its pulse. */
-#define LIVENESS_PULSE_S 1.0
+
 
 /* Whether that leader ended the run. An end from before its time says nothing about it. */
 bool liveness_has_ended(const struct run_state *state, const json_t *header);

@@ -8,11 +8,14 @@ src_agent_libagent_la_SOURCES = \
 	src/agent/group.c src/agent/group.h \
 	src/agent/group_mpi.c \
 	src/agent/internal.h \
+	src/agent/job.c src/agent/job.h \
 	src/agent/leader.c src/agent/leader.h \
 	src/agent/liveness.c src/agent/liveness.h \
-	src/agent/members.c \
+	src/agent/members.c src/agent/members.h \
 	src/agent/opening.c src/agent/opening.h \
 	src/agent/output.c src/agent/output.h \
+	src/agent/parties.c \
+	src/agent/patterns.c src/agent/patterns.h \
 	src/agent/proctree.c src/agent/proctree.h \
 	src/agent/progress.c src/agent/progress.h \
 	src/agent/provenance.c \
@@ -24,12 +27,16 @@ src_agent_libagent_la_SOURCES = \
 	src/agent/signals.c \
 	src/agent/source.c src/agent/source.h \
 	src/agent/stacks.c \
+	src/agent/takeover.c \
+	src/agent/uplink.c \
+	src/agent/vigil.c \
 	src/agent/worker.c \
 	src/agent/worker_env.c
 
 pkglibexec_PROGRAMS += libexec/dettrain/pmix-server
 
-libexec_dettrain_pmix_server_SOURCES = src/agent/pmix_main.c
+libexec_dettrain_pmix_server_SOURCES = \
+	src/agent/pmi_server.c src/agent/pmi_server.h src/agent/pmix_main.c
 libexec_dettrain_pmix_server_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CFLAGS:-I%=-isystem %)
 libexec_dettrain_pmix_server_LDADD = src/format/libformat.la src/util/libutil.la $(PMIX_LIBS)
 

@@ -1,208 +1,101 @@
-/* The leader's links to the agents: admitting the launch's tasks, and noticing their loss. */
-#include "agent/leader.h"
+/* The leader's links to the agents: routing, loss, and the agents of an earlier leader. */
+#include "agent/members.h"
+
 #include "cluster/address.h"
-#include "cluster/advice.h"
-#include "config/command.h"
+#include "control/succession.h"
 #include "util/alloc.h"
 #include "util/json.h"
-#include "util/say.h"
 
 #include <sys/resource.h>
 #include <utlist.h>
 
-/* When to say who we are waiting for. */
-static const double IMPATIENCE_S = 10;
 enum { SPARE_DESCRIPTORS = 512 };
-
-struct member {
-    struct leader *leader;
-    struct link *link;
-    int id; /* -1 before its hello */
-    bool is_self;
-    json_t *record;
-    struct member *prev, *next;
-};
-
-struct members {
-    struct listener *listener;
-    struct member *all;
-    struct member **by_id;
-    int expected, present;
-    bool assembled;
-    int setups; /* still running */
-    json_t *arrivals;
-    bool met_by_mpi;
-    int status;        /* once dismissed */
-    char *own_address; /* by which other nodes reached us */
-    struct watch *impatience, *deadline;
-};
 
 void members_send(void *leader, int agent, json_t *head, const void *body, size_t size)
 {
-    const struct member *member = ((struct leader *)leader)->members->by_id[agent];
-    if (member)
-        link_send(member->link, head, body, size);
+    const struct seat *seat = &((struct leader *)leader)->members->seats[agent];
+    if (seat->member)
+        link_send(seat->member->link, head, body, size);
     else
-        json_decref(head);
+json_array_append_new(seat->backlog, head); /* which drops it for one that is lost */
+}
+
+static struct seat *add_seat(struct members *members)
+{
+    members->seats = xgrow(members->seats, (size_t)members->seat_count, sizeof *members->seats);
+    members->seats[members->seat_count] = (struct seat){0};
+    return &members->seats[members->seat_count++];
+}
+
+void members_seat(struct member *member)
+{
+    member->id = member->leader->members->seat_count;
+    add_seat(member->leader->members)->member = member;
+}
+
+void members_turn_away(struct member *member, int status, const char *text)
+{
+    link_send(member->link, json_pack("{ss si so*}", "type", "end", "status", status, "text", text ? json_from_message(text) : NULL), NULL, 0);
 }
 
 static void remove_member(struct members *members, struct member *member)
 {
-    if (member->id >= 0) {
-        members->by_id[member->id] = NULL;
-        members->present--;
-    }
+    if (member->id >= 0)
+        members->seats[member->id].member = NULL;
     DL_DELETE(members->all, member);
     link_destroy(member->link);
     json_decref(member->record);
     free(member);
 }
 
-static void stop_waiting(struct leader *leader)
+static void report_loss(struct leader *leader, int agent, const char *reason, bool silent)
 {
-    struct members *members = leader->members;
-    watch_stop(members->impatience);
-    watch_stop(members->deadline);
-    rendezvous_end(leader->agent->rendezvous);
-}
-
-static void welcome(const struct leader *leader, const struct member *member, bool hosts_mpi,
-                    bool runs_setup)
-{
-    const char *own_address = leader->members->own_address;
-    AUTO_FREE char *seen_as = link_address(member->link, true);
-    const char *address = address_is_loopback(seen_as) && own_address ? own_address : seen_as;
-    json_object_set_new(member->record, "address", json_string(address));
-    link_send(member->link,
-              json_pack("{ss sb si si ss ss ss sb sO}", "type", "welcome", "runs_setup", runs_setup,
-                        "agent", member->id, "epoch", leader->run.state->epoch, "dir",
-                        leader->run.dir, "run_id", leader->agent->name, "address", address,
-                        "hosts_mpi", hosts_mpi, "config", leader->experiment->config),
-              NULL, 0);
-}
-
-static void announce(const struct leader *leader, const struct geometry *geometry)
-{
-    const struct agent *agent = leader->agent;
-    AUTO_FREE char *text = advice_describe(geometry);
-    if (geometry->tasks > 1)
-        xappend(&text, ", met through %s", leader->members->met_by_mpi ? "MPI" : "the file system");
-    if (agent->options->test) {
-        say("testing with one slot");
-        return;
-    }
-    say("%s; run directory %s", text, leader->run.dir);
-    advice_give(geometry, &agent->options->launch, agent->record, leader->experiment,
-                agent->options->command);
-}
-
-static void assemble(struct leader *leader)
-{
-    static const char *const spent_keys[] = {"cpus", "gpus", "devices", "launch", "arguments"};
-    struct members *members = leader->members;
-    members->assembled = true;
-    stop_waiting(leader);
-    json_auto_t *records = json_array();
-    for (int id = 0; id < members->expected; id++)
-        json_array_append(records, members->by_id[id]->record);
-    struct geometry geometry;
-    struct error err;
-    if (geometry_divide(records, leader->experiment, &geometry, &err) < 0) {
-        leader_abort(leader, STATUS_USAGE, err.text);
-        return;
-    }
-    if (geometry.slots < command_least_slots(leader->experiment)) {
-        leader_abort(leader, STATUS_USAGE,
-                     "the roles need more slots than there are; ask for more, or set "
-                     "resources.slots_per_node");
-        return;
-    }
-    announce(leader, &geometry);
-
-    int asked = leader->experiment->resources.slots_per_trial;
-    bool needs_mpi = (asked ? asked : geometry.slots) > 1;
-    int nodes_seen = 0;
-    JSON_EACH(record, records) {
-        bool first_on_node = json_int_at(record, "node") == nodes_seen;
-        nodes_seen += first_on_node;
-        bool runs_setup = first_on_node && json_at(leader->experiment->config, "setup");
-        members->setups += runs_setup;
-        welcome(leader, members->by_id[record_index], needs_mpi && first_on_node, runs_setup);
-        for (size_t i = 0; i < COUNT_OF(spent_keys); i++)
-            json_object_del(record, spent_keys[i]);
-    }
-    members->arrivals = json_pack("{ss sO}", "type", "agents", "agents", records);
-    if (members->setups == 0)
-        scribe_submit(leader->scribe, json_incref(members->arrivals));
-}
-
-static void on_ready(struct member *member, const json_t *message)
-{
-    struct leader *leader = member->leader;
-    if (json_at(message, "fault")) {
-        AUTO_FREE char *reason =
-            xformat("setup failed on %s: %s", json_text_at(member->record, "host"),
-                    json_text_at(message, "fault"));
-        leader_abort(leader, STATUS_FAILED, reason);
-    } else if (--leader->members->setups == 0) {
-        scribe_submit(leader->scribe, json_incref(leader->members->arrivals));
-    }
-}
-
-/* Returns the key in which a task differs from ours, as the user would call it. */
-static const char *mismatch(const json_t *record, const json_t *own)
-{
-    if (!json_text_is(record, "version", json_text_at(own, "version")))
-        return "version of dettrain";
-    return json_text_is(record, "arguments", json_text_at(own, "arguments")) ? NULL
-                                                                             : "command line";
-}
-
-static void on_hello(struct member *member, const json_t *hello)
-{
-    struct leader *leader = member->leader;
-    struct members *members = leader->members;
-    json_t *record = json_at(hello, "record");
-    int task = json_int_at(record, "task");
-    if (!json_text_is(record, "launch", json_text_at(leader->agent->record, "launch")) ||
-        members->assembled || task < 0 || task >= members->expected || members->by_id[task]) {
-        remove_member(members, member);
-        return;
-    }
-    member->id = task;
-    member->record = json_incref(record);
-    members->by_id[task] = member;
-    members->met_by_mpi |= json_text_is(hello, "met_by", "MPI");
-    AUTO_FREE char *reached_at = link_address(member->link, false);
-    if (!members->own_address && !address_is_loopback(reached_at))
-        members->own_address = xstrdup(reached_at);
-
-    const char *difference = mismatch(record, leader->agent->record);
-    if (difference) {
-        AUTO_FREE char *reason = xformat("task %d on %s has another %s than task 0; all tasks of a "
-                                         "launch form one run",
-                                         task, json_text_at(record, "host"), difference);
-        leader_abort(leader, STATUS_USAGE, reason);
-    }
-    if (++members->present == members->expected && leader->run.state->phase == PHASE_RUNNING)
-        assemble(leader);
+    const json_t *record = json_array_get(leader->run.state->agents, (size_t)agent);
+    job_note_silence(leader->job, json_text_at(record, "slurm_node"), silent);
+    scribe_submit(leader->scribe, json_pack("{ss si ss}", "type", "agent_lost", "agent", agent, "reason", reason));
 }
 
 static void on_loss(struct member *member)
 {
     struct leader *leader = member->leader;
-    if (member->id >= 0 && !leader->ended && leader->members->assembled &&
-        !leader->members->setups) {
-        scribe_submit(leader->scribe, json_pack("{ss si ss}", "type", "agent_lost", "agent",
-                                                member->id, "reason", link_fault(member->link)));
-    } else if (member->id >= 0 && !leader->ended) {
-        AUTO_FREE char *reason =
-            xformat("lost task %d on %s before the start: %s", member->id,
-                    json_text_at(member->record, "host"), link_fault(member->link));
-        leader_abort(leader, STATUS_FAILED, reason);
-    }
+    int id = member->id;
+    const char *fault = link_fault(member->link);
+    parties_on_loss(member);
     remove_member(leader->members, member);
+    if (id >= 0 && !leader->ended) {
+        if (succession_must_yield(leader->experiment->timeouts.node_s, scribe_unconfirmed_s(leader->scribe)))
+            leader_step_down(leader, "it has lost an agent, and cannot reach the run directory to see whether that one leads now");
+        else
+            report_loss(leader, id, fault, fault == LINK_SILENT);
+    }
     agent_on_progress(leader->agent);
+}
+
+static void on_rejoin(struct member *member, json_t *message)
+{
+    struct leader *leader = member->leader;
+    struct members *members = leader->members;
+    int id = json_int_at(message, "agent");
+    bool known = json_int_at(message, "opened") == leader->run.state->opened && id >= 0 && id < members->seat_count;
+    struct seat *seat = known ? &members->seats[id] : NULL;
+    /* It saw its link break before we did, so messages may be missing either way. */
+    if (seat && seat->member) {
+        parties_on_loss(seat->member);
+        remove_member(members, seat->member);
+        report_loss(leader, id, "its connection broke", false);
+    }
+    if (!seat || !seat->backlog) {
+        link_send(member->link, json_pack("{ss}", "type", "outcast"), NULL, 0);
+        return;
+    }
+    member->id = id;
+    seat->member = member;
+    link_send(member->link, json_pack("{ss}", "type", "ping"), NULL, 0);
+    JSON_EACH(command, seat->backlog)
+        link_send(member->link, json_incref(command), NULL, 0);
+    json_decref(seat->backlog);
+    seat->backlog = NULL;
+    scribe_submit(leader->scribe, json_incref(message));
 }
 
 static void on_frame(void *context, const struct frame *frame)
@@ -210,12 +103,16 @@ static void on_frame(void *context, const struct frame *frame)
     struct member *member = context;
     if (!frame)
         on_loss(member);
-    else if (member->id < 0)
-        on_hello(member, frame->head);
-    else if (json_text_is(frame->head, "type", "ready"))
-        on_ready(member, frame->head);
-    else
+    else if (member->leader->ended || json_text_is(frame->head, "type", "ping"))
+        return;
+    else if (member->id >= 0 && json_text_is(frame->head, "type", "ready"))
+        parties_on_ready(member, frame->head);
+    else if (member->id >= 0 || (member->party && json_text_is(frame->head, "type", "stop") && !json_true_at(member->record, "guest")))
         leader_on_message(member->leader, member->id, frame);
+    else if (!member->record && json_text_is(frame->head, "type", "hello"))
+        parties_on_hello(member, frame->head);
+    else if (!member->record && json_text_is(frame->head, "type", "rejoin"))
+        on_rejoin(member, frame->head);
 }
 
 static struct member *add_member(struct leader *leader, struct link *link)
@@ -227,42 +124,56 @@ static struct member *add_member(struct leader *leader, struct link *link)
     return member;
 }
 
+/* Agents on our node know only loopback until another node has reached us. */
+static void learn_own_address(struct members *members, const struct link *link)
+{
+    AUTO_FREE char *reached_at = link_address(link, false);
+    if (members->own_address || address_is_loopback(reached_at))
+        return;
+    members->own_address = xstrdup(reached_at);
+    for (const struct member *member = members->all; member; member = member->next) {
+        AUTO_FREE char *seen_as = link_address(member->link, true);
+        if (member->id >= 0 && address_is_loopback(seen_as))
+            link_send(member->link, json_pack("{ss ss}", "type", "address", "address", reached_at), NULL, 0);
+    }
+}
+
 static void on_link(void *context, struct link *link, const char *fault)
 {
     (void)fault;
     struct leader *leader = context;
-    add_member(leader, link);
+    learn_own_address(leader->members, link);
+    struct member *member = add_member(leader, link);
     link_keep_alive(link, leader->experiment->timeouts.node_s);
     if (leader->ended)
-        link_send(link, json_pack("{ss si}", "type", "end", "status", leader->members->status),
-                  NULL, 0);
+        members_turn_away(member, leader->members->status, NULL);
 }
 
-static char *explain_absence(const struct leader *leader)
+static void give_up_on(struct leader *leader, int agent, const char *reason, bool silent)
 {
-    const struct members *members = leader->members;
-    AUTO_FREE bool *present = xcalloc((size_t)members->expected, sizeof *present);
-    for (int id = 0; id < members->expected; id++)
-        present[id] = members->by_id[id];
-    return meeting_explain_absence(&leader->agent->meeting, present);
+    struct seat *seat = &leader->members->seats[agent];
+    if (!seat->backlog || leader->ended)
+        return;
+    json_decref(seat->backlog);
+    seat->backlog = NULL;
+    report_loss(leader, agent, reason, silent);
 }
 
-static void on_impatience(void *leader)
-{
-    AUTO_FREE char *absence = explain_absence(leader);
-    say("still waiting: so far, %s", absence);
-}
-
-static void on_deadline(void *context)
+static void on_predecessor_limit(void *context)
 {
     struct leader *leader = context;
-    AUTO_FREE char *absence = explain_absence(leader);
-    AUTO_FREE char *reason = xformat("timed out after %g s (timeouts.rendezvous): %s",
-                                     leader->experiment->timeouts.rendezvous_s, absence);
-    leader_abort(leader, STATUS_FAILED, reason);
+    bool silent = leader->members->predecessor_is_silent;
+give_up_on(leader, leader->members->predecessor, silent ? "it led the run, and fell silent" : "it led the run, and is gone", silent);
 }
 
-static void allow_descriptors(int links)
+static void on_return_limit(void *context)
+{
+    struct leader *leader = context;
+    for (int agent = 0; agent < leader->members->seat_count; agent++)
+        give_up_on(leader, agent, "it did not reach the new leader within timeouts.node", true);
+}
+
+static void allow_descriptors(size_t links)
 {
     struct rlimit limit;
     rlim_t wanted = (rlim_t)links + SPARE_DESCRIPTORS;
@@ -274,31 +185,52 @@ static void allow_descriptors(int links)
 
 void members_open(struct leader *leader, int socket, const unsigned char key[LINK_KEY_BYTES])
 {
-    int tasks = leader->agent->options->launch.tasks;
-    allow_descriptors(tasks);
+    const json_t *agents = leader->run.state->agents;
+    allow_descriptors((size_t)leader->agent->options->launch.tasks + json_array_size(agents));
     struct members *members = xmalloc(sizeof *members);
     *members = (struct members){.listener = listener_create(socket, key, on_link, leader),
-                                .by_id = xcalloc((size_t)tasks, sizeof(struct member *)),
-                                .expected = tasks,
-                                .impatience = watch_timer(on_impatience, leader),
-                                .deadline = watch_timer(on_deadline, leader)};
+                                .predecessor_limit = watch_timer(on_predecessor_limit, leader),
+                                .return_limit = watch_timer(on_return_limit, leader)};
     leader->members = members;
-    watch_after(members->impatience, IMPATIENCE_S);
-    watch_after(members->deadline, leader->experiment->timeouts.rendezvous_s);
+    JSON_EACH(agent, agents)
+        add_seat(members)->backlog = json_true_at(agent, "lost") ? NULL : json_array();
+}
 
+void members_await_return(struct leader *leader, int predecessor, double predecessor_wait_s)
+{
+    struct members *members = leader->members;
+    members->predecessor = predecessor;
+members->predecessor_is_silent = predecessor_wait_s > 0;
+    if (predecessor < members->seat_count && predecessor != leader->agent->id)
+        watch_after(members->predecessor_limit, predecessor_wait_s);
+    watch_after(members->return_limit, leader->experiment->timeouts.node_s);
+}
+
+void members_attach_self(struct leader *leader)
+{
     struct link *ends[2];
     link_pair(ends);
     add_member(leader, ends[0])->is_self = true;
-    agent_attach(leader->agent, ends[1]);
+    uplink_attach(leader->agent->uplink, ends[1], leader->run.state->epoch);
 }
 
 void members_dismiss(struct leader *leader, int status)
 {
     struct members *members = leader->members;
     members->status = status;
-    stop_waiting(leader);
-    for (const struct member *member = members->all; member; member = member->next)
-        link_send(member->link, json_pack("{ss si}", "type", "end", "status", status), NULL, 0);
+    parties_clear(members);
+    rendezvous_end(leader->agent->rendezvous);
+    for (struct member *member = members->all; member; member = member->next)
+        members_turn_away(member, status, NULL);
+}
+
+void members_drop_all(struct members *members)
+{
+    parties_clear(members);
+    while (members->all)
+        remove_member(members, members->all);
+    listener_destroy(members->listener);
+    members->listener = NULL;
 }
 
 bool members_have_left(const struct members *members)
@@ -311,13 +243,12 @@ bool members_have_left(const struct members *members)
 
 void members_destroy(struct members *members)
 {
-    while (members->all)
-        remove_member(members, members->all);
-    listener_destroy(members->listener);
-    watch_destroy(members->impatience);
-    watch_destroy(members->deadline);
+    members_drop_all(members);
+    for (int i = 0; i < members->seat_count; i++)
+        json_decref(members->seats[i].backlog);
+    watch_destroy(members->predecessor_limit);
+    watch_destroy(members->return_limit);
     free(members->own_address);
-    json_decref(members->arrivals);
-    free(members->by_id);
+    free(members->seats);
     free(members);
 }

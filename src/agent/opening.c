@@ -43,7 +43,7 @@ static int check_reruns(const struct agent_options *options, const char *dir,
     for (int id = 1; id <= state->trial_count; id++) {
         const struct trial *trial = state_trial(state, id);
         bool at_rest = trial->phase == PHASE_COMPLETED || trial->phase == PHASE_INVALID;
-        if (trial->attempts == 0 || controller_may_rerun(trial, options->experiment))
+        if (options->reruns || controller_may_rerun(trial, options->experiment))
             continue;
         struct experiment_changes changes = experiment_compare(options->experiment, state->config);
         bool reopens = !at_rest || changes.refused || changes.extended;
@@ -89,10 +89,20 @@ static int claim(const json_t *self, int last_segment, struct opened_run *run, s
     json_auto_t *snapshot = state_snapshot(run->state);
     if (journal_begin(run->journal, snapshot, err) < 0)
         return STATUS_FAILED;
-    for (int id = 1; id <= run->state->trial_count; id++)
-        if (state_trial(run->state, id)->phase != PHASE_COMPLETED)
-            checkpoint_sweep_drafts(run->dir, id);
     return STATUS_DONE;
+}
+
+int opening_take_over(const json_t *self, int last_segment, struct opened_run *run, struct error *err)
+{
+    struct journal_tip tip;
+    run->state = state_create();
+    if (journal_read(run->dir, state_apply, run->state, &tip, err) < 0)
+        return STATUS_FAILED;
+    json_decref(tip.header);
+    if (run->state->phase != PHASE_RUNNING)
+        return STATUS_DONE;
+    state_destroy(run->state);
+    return claim(self, last_segment, run, err);
 }
 
 int opening_open(const struct agent_options *options, const json_t *self, struct opened_run *run,
@@ -103,8 +113,9 @@ int opening_open(const struct agent_options *options, const json_t *self, struct
     int status = run->dir ? inspect(options, self, run->dir, &last_segment, err) : STATUS_USAGE;
     if (status == STATUS_DONE && (source_place_checkpoints(options->experiment, run->dir, err) < 0 || source_fetch(options->experiment, run->dir, err) < 0)) status = STATUS_USAGE;
 if (status == STATUS_DONE) status = claim(self, last_segment, run, err);
-    if (status != STATUS_DONE)
-        opening_close(run);
+    if (status != STATUS_DONE) opening_close(run);
+for (int id = 1; run->state && id <= run->state->trial_count; id++)
+if (state_trial(run->state, id)->phase != PHASE_COMPLETED) checkpoint_sweep_drafts(run->dir, id);
     return status;
 }
 

@@ -9,6 +9,7 @@
  *                                                      abort {rank, status}, failed {reason}
  */
 #include "agent/keeper.h"
+#include "agent/pmi_server.h"
 #include "format/frame.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -24,7 +25,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
-    pmix_modex_cbfunc_t done;
+    pmix_modex_cbfunc_t done; /* NULL for PMI-1 */
     void *context;
 } fence;
 
@@ -47,13 +48,31 @@ static void require(pmix_status_t status, const char *what)
     _exit(STATUS_FAILED);
 }
 
+static void tell_abort(int rank, int status)
+{
+    tell(json_pack("{ss si si}", "type", "abort", "rank", rank, "status", status), NULL, 0);
+}
+
+static void begin_fence(const char *data, size_t size, pmix_modex_cbfunc_t done, void *context)
+{
+    pthread_mutex_lock(&lock);
+    fence.done = done;
+    fence.context = context;
+    pthread_mutex_unlock(&lock);
+    tell(json_pack("{ss}", "type", "fence"), data, size);
+}
+
+static void on_pmi_fence(const char *data, size_t size)
+{
+    begin_fence(data, size, NULL, NULL);
+}
+
 static pmix_status_t on_abort(const pmix_proc_t *proc, void *object, int status,
                               const char *message, pmix_proc_t *victims, size_t count,
                               pmix_op_cbfunc_t done, void *context)
 {
     (void)object, (void)message, (void)victims, (void)count;
-    tell(json_pack("{ss si si}", "type", "abort", "rank", (int)proc->rank, "status", status), NULL,
-         0);
+    tell_abort((int)proc->rank, status);
     if (done)
         done(PMIX_SUCCESS, context);
     return PMIX_SUCCESS;
@@ -66,11 +85,7 @@ static pmix_status_t on_fence(const pmix_proc_t *procs, size_t count, const pmix
     (void)info, (void)info_count;
     if (procs[0].rank != PMIX_RANK_WILDCARD && count != world_size)
         return PMIX_ERR_NOT_SUPPORTED;
-    pthread_mutex_lock(&lock);
-    fence.done = done;
-    fence.context = context;
-    pthread_mutex_unlock(&lock);
-    tell(json_pack("{ss}", "type", "fence"), data, size);
+    begin_fence(data, size, done, context);
     return PMIX_SUCCESS;
 }
 
@@ -86,7 +101,12 @@ static void finish_fence(const struct frame *frame)
     pmix_modex_cbfunc_t done = fence.done;
     void *context = fence.context;
     pthread_mutex_unlock(&lock);
-    done(PMIX_SUCCESS, joined, (size_t)(end - joined), context, free, joined);
+    if (done) {
+        done(PMIX_SUCCESS, joined, (size_t)(end - joined), context, free, joined);
+    } else {
+        pmi_server_fenced(joined, (size_t)(end - joined));
+        free(joined);
+    }
 }
 
 /* With this upcall present, libpmix itself removes the files that workers register. */
@@ -195,6 +215,14 @@ static void take_job(const json_t *job, const char *scratch)
     json_t *envs = json_array();
     for (int i = 0; i < layout.local_size; i++)
         json_array_append_new(envs, register_worker(namespace, layout.first_rank + i, scratch));
+    struct pmi_job pmi = {.name = namespace,
+                          .node_sizes = json_at(job, "node_sizes"),
+                          .size = (int)world_size,
+                          .first_rank = layout.first_rank,
+                          .local_size = layout.local_size,
+                          .fence = on_pmi_fence,
+                          .abort = tell_abort};
+    require(pmi_server_start(&pmi, envs) < 0 ? PMIX_ERROR : PMIX_SUCCESS, "starting PMI-1");
     tell(json_pack("{ss so}", "type", "ready", "envs", envs), NULL, 0);
     free(layout.nodes);
     free(layout.ranks);

@@ -7,7 +7,8 @@
 
 #include <math.h>
 
-enum { METRICS_SHOWN_MAX = 6 };
+enum { METRICS_SHOWN_MAX = 6, REPORTS_TO_JUDGE = 3 };
+static const double BUSY_WEIGHT = 0.4, BUSY_ABOVE = 0.8, WAITING_BELOW = 0.55;
 static const double LINE_GAP_FIRST_S = 1, LINE_GAP_MAX_S = 300;
 
 struct progress {
@@ -69,6 +70,48 @@ static void print_line(struct progress *progress)
     progress->last = NULL;
 }
 
+/* A moving average of the share of the time that each rank is not waiting. */
+static void note_busy(json_t *trial, json_t *shares)
+{
+    if (!json_at(trial, "ranks"))
+        json_object_set_new(trial, "ranks", json_object());
+    const char *rank;
+    json_t *share;
+    json_object_foreach(shares, rank, share) {
+        const json_t *before = json_object_get(json_at(trial, "ranks"), rank);
+        double now = json_real_value(share);
+        double mean = before ? json_double_at(before, "busy") : now;
+        json_object_set_new(json_at(trial, "ranks"), rank,
+                            json_pack("{sf si}", "busy", mean + (now - mean) * BUSY_WEIGHT, "reports", json_int_at(before, "reports") + 1));
+    }
+}
+
+/* Those that are nearly always at work while the rest mostly wait. NULL if there are none. */
+static json_t *slow_ranks(const json_t *trial)
+{
+    json_t *slow = json_array();
+    size_t waiting = 0;
+    const char *rank;
+    json_t *load;
+    json_object_foreach(json_at(trial, "ranks"), rank, load) {
+        waiting += json_double_at(load, "busy") < WAITING_BELOW;
+        if (json_double_at(load, "busy") > BUSY_ABOVE && json_int_at(load, "reports") >= REPORTS_TO_JUDGE)
+            json_array_append_new(slow, json_integer(strtol(rank, NULL, 10)));
+    }
+    if (json_array_size(slow) && waiting * 2 >= json_object_size(json_at(trial, "ranks")))
+        return slow;
+    json_decref(slow);
+    return NULL;
+}
+
+double progress_step_s(const struct progress *progress, int id)
+{
+    AUTO_FREE char *key = xformat("%d", id);
+    const json_t *trial = json_object_get(progress->trials, key);
+    int64_t gained = json_int64_at(trial, "step") - json_int64_at(trial, "first_step");
+    return gained > 0 ? (clock_steady_s() - json_double_at(trial, "first_s")) / (double)gained : 0;
+}
+
 void progress_update(struct progress *progress, const json_t *news)
 {
     AUTO_FREE char *id = xformat("%d", json_int_at(news, "trial"));
@@ -78,7 +121,12 @@ void progress_update(struct progress *progress, const json_t *news)
         json_object_set_new(progress->trials, id, json_object());
     }
     json_t *trial = json_object_get(progress->trials, id);
-    json_object_update_recursive(trial, (json_t *)news);
+    if (json_at(news, "busy")) {
+ note_busy(trial, json_at(news, "busy"));
+ json_object_set(trial, "attempt", json_at(news, "attempt"));
+ return;
+}
+json_object_update_recursive(trial, (json_t *)news);
     if (!json_at(trial, "step"))
         return;
     double now_s = clock_steady_s();
@@ -103,7 +151,7 @@ json_t *progress_summary(const struct progress *progress)
     json_t *trial;
     json_object_foreach(progress->trials, id, trial)
         json_object_set_new(summary, id,
-                            json_pack("{sO sO* sO*}", "attempt", json_at(trial, "attempt"), "step",
+                            json_pack("{so* sO sO* sO*}", "slow_ranks", slow_ranks(trial), "attempt", json_at(trial, "attempt"), "step",
                                       json_at(trial, "step"), "total", json_at(trial, "total")));
     return summary;
 }

@@ -11,10 +11,13 @@ struct progress;
 struct progress *progress_create(struct console *console);
 void progress_destroy(struct progress *progress);
 
-/* `news` is {trial, attempt}, with any of step, total and metrics: {GROUP: {NAME: VALUE}}. */
+/* `news` is {trial, attempt}, with any of step, total and metrics: {GROUP: {NAME: VALUE}}; or with busy: {RANK: SHARE}. */
 void progress_update(struct progress *progress, const json_t *news);
 
-/* A new {TRIAL: {attempt, step, total}}. */
+/* The mean time of a trial's steps so far, or 0. */
+double progress_step_s(const struct progress *progress, int id);
+
+/* A new {TRIAL: {attempt, step, total, slow_ranks}}. */
 json_t *progress_summary(const struct progress *progress);
 
 /* Shows the last figures for good. */

@@ -193,6 +193,14 @@ void remote_finish(struct remote *remote)
     on_timer(remote);
 }
 
+void remote_abandon(struct remote *remote)
+{
+    if (!remote)
+        return;
+    watch_stop(remote->timer);
+    errand_kill(remote->upload);
+}
+
 struct remote *remote_create(const json_t *config, const char *dir, const char *run_id,
                              remote_fn *fn, void *context)
 {

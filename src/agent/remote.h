@@ -19,8 +19,9 @@ struct remote *remote_create(const json_t *config, const char *dir, const char *
 void remote_upload(struct remote *remote, int trial, const char *name);
 void remote_remove(struct remote *remote, int trial, const char *name);
 
-/* Abandons any upload, and syncs one last time. */
+/* Both end any upload; the first then syncs one last time. */
 void remote_finish(struct remote *remote);
+void remote_abandon(struct remote *remote);
 
 bool remote_is_idle(const struct remote *remote);
 void remote_destroy(struct remote *remote);

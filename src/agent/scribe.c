@@ -1,7 +1,8 @@
 #include "agent/scribe.h"
 
-#include "agent/liveness.h"
+
 #include "control/controller.h"
+#include "control/succession.h"
 #include "loop/lane.h"
 #include "loop/loop.h"
 #include "store/rundir.h"
@@ -15,8 +16,9 @@
 struct batch {
     json_t *records, *commands;
     json_t *snapshot; /* to start a new segment from, or NULL */
-    json_t *pulse;
-    bool failed, wants_roll;
+    json_t *pulse, *request;
+double began_s;
+bool failed, replaced, wants_roll;
     struct error err;
 };
 
@@ -26,7 +28,8 @@ struct scribe {
     struct scribe_hooks hooks;
     json_t *records, *commands; /* for the next batch */
     struct batch batch;
-    bool pulse_is_due, failed;
+    double pulse_s, confirmed_s;
+bool pulse_is_due, failed;
     struct lane *lane;
     struct watch *flush, *pulse, *wake;
 };
@@ -42,8 +45,11 @@ static void write_batch(void *context)
         batch->failed = journal_roll(journal, batch->snapshot, &batch->err) < 0;
     if (batch->pulse && !batch->failed)
         batch->failed = journal_check_lead(journal, &batch->err) < 0;
-    if (batch->pulse && !batch->failed)
-        rundir_write_pulse(scribe->run->dir, batch->pulse, NULL);
+    batch->replaced = batch->failed && errno == EEXIST;
+if (batch->pulse && !batch->failed) {
+rundir_write_pulse(scribe->run->dir, batch->pulse, NULL);
+batch->request = rundir_take_request(scribe->run->dir);
+}
     batch->wants_roll = journal_wants_roll(journal);
 }
 
@@ -62,14 +68,18 @@ static void batch_done(void *context)
     json_decref(batch->snapshot);
     json_decref(batch->pulse);
     batch->records = NULL;
-    scribe->failed = batch->failed;
-    if (scribe->failed) {
-        json_decref(batch->commands);
-        scribe->hooks.on_failure(scribe->hooks.context, batch->err.text);
-    } else {
-        carry_out(scribe, batch->commands);
-        watch_after(scribe->flush, 0);
-    }
+    json_auto_t *request = batch->request;
+if (scribe->failed || batch->failed) {
+ scribe->failed = true;
+ json_decref(batch->commands);
+ scribe->hooks.on_failure(scribe->hooks.context, batch->err.text, batch->replaced);
+ return;
+}
+scribe->confirmed_s = batch->began_s;
+carry_out(scribe, batch->commands);
+watch_after(scribe->flush, 0);
+if (request && json_int_at(request, "epoch") >= scribe->run->state->opened)
+ scribe_submit(scribe, json_pack("{ss si ss ss}", "type", json_int_at(request, "trial") ? "stop_trial" : "stop", "trial", json_int_at(request, "trial"), "reason", "asked by dettrain stop", "cause", "user"));
 }
 
 static json_t *take(json_t **array)
@@ -102,6 +112,7 @@ static void flush(void *context)
         .commands = take(&scribe->commands),
         .snapshot = scribe->batch.wants_roll ? state_snapshot(scribe->run->state) : NULL,
         .pulse = pulse,
+.began_s = clock_steady_s(),
     };
     lane_submit(scribe->lane, write_batch, batch_done, scribe);
 }
@@ -138,7 +149,7 @@ static void on_pulse(void *context)
     if (scribe->run->state->phase != PHASE_RUNNING)
         return;
     scribe->pulse_is_due = true;
-    watch_after(scribe->pulse, LIVENESS_PULSE_S);
+    watch_after(scribe->pulse, scribe->pulse_s);
     flush(scribe);
 }
 
@@ -149,6 +160,8 @@ struct scribe *scribe_create(struct opened_run *run, const struct experiment *ex
     *scribe = (struct scribe){.run = run,
                               .controller = controller_create(run->state, experiment),
                               .hooks = *hooks,
+.pulse_s = succession_pulse_s(experiment->timeouts.node_s),
+.confirmed_s = clock_steady_s(),
                               .records = json_array(),
                               .commands = json_array(),
                               .lane = lane_create(),
@@ -156,7 +169,7 @@ struct scribe *scribe_create(struct opened_run *run, const struct experiment *ex
                               .pulse = watch_timer(on_pulse, scribe),
                               .wake = watch_timer(on_wake, scribe)};
     lane_on_progress(scribe->lane, hooks->on_idle, hooks->context);
-    watch_after(scribe->pulse, LIVENESS_PULSE_S);
+    watch_after(scribe->pulse, scribe->pulse_s);
     return scribe;
 }
 
@@ -175,4 +188,20 @@ void scribe_destroy(struct scribe *scribe)
 bool scribe_is_idle(const struct scribe *scribe)
 {
     return lane_is_idle(scribe->lane);
+}
+
+void scribe_halt(struct scribe *scribe)
+{
+    scribe->failed = true;
+    watch_stop(scribe->pulse);
+}
+
+double scribe_unconfirmed_s(const struct scribe *scribe)
+{
+    return clock_steady_s() - scribe->confirmed_s;
+}
+
+double scribe_longest_save_s(const struct scribe *scribe)
+{
+    return controller_longest_save_s(scribe->controller);
 }

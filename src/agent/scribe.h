@@ -8,7 +8,7 @@
 struct scribe_hooks {
     void (*carry_out)(void *context, json_t *command);
     /* The journal cannot be written, or has another writer. Nothing more is carried out. */
-    void (*on_failure)(void *context, const char *reason);
+    void (*on_failure)(void *context, const char *reason, bool replaced);
     /* What to add to the next pulse. */
     json_t *(*progress)(void *context);
     void (*on_idle)(void *context);
@@ -26,5 +26,12 @@ void scribe_destroy(struct scribe *scribe);
 void scribe_submit(struct scribe *scribe, json_t *event);
 
 bool scribe_is_idle(const struct scribe *scribe);
+/* Nothing more is committed or carried out. */
+void scribe_halt(struct scribe *scribe);
+
+/* How long ago it last knew that it has no successor. */
+double scribe_unconfirmed_s(const struct scribe *scribe);
+
+double scribe_longest_save_s(const struct scribe *scribe);
 
 #endif

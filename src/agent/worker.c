@@ -1,5 +1,6 @@
 /* One worker: starting it, and judging its exit. */
 #include "agent/group.h"
+#include "agent/patterns.h"
 #include "agent/warm.h"
 #include "config/command.h"
 #include "loop/child.h"
@@ -42,9 +43,10 @@ void worker_clear(struct worker *worker)
     release_descriptor(&worker->page_fd);
     release_descriptor(&worker->restore_fd);
     free(worker->native_stack);
+free(worker->dump_tail);
 }
 
-static int64_t checks_passed(const struct worker *worker)
+int64_t worker_checks_passed(const struct worker *worker)
 {
     return worker->page ? (int64_t)(atomic_load(&worker->page->stop_checks) / WORKER_ONE_CHECK) : 0;
 }
@@ -62,7 +64,7 @@ void worker_report_failure(struct worker *worker, const char *reason, const char
 {
     /* During a stop, its peers cannot reach the agreed step without it. */
     int64_t stop_at = worker->group->stop_at;
-    int64_t passed = checks_passed(worker);
+    int64_t passed = worker_checks_passed(worker);
     bool needed = stop_at < 0 ? passed > 0 : stop_at > 0 && passed <= stop_at;
     output_drain(worker->outputs[1]);
     AUTO_FREE char *last_words = tail_excerpt(&worker->stderr_tail);
@@ -105,8 +107,8 @@ worker->wait_status = exit->wait_status;
     else if (worker->failed)
         report_exit(worker, exit->wait_status);
     else if (worker->killed && diagnosis_has_traceback(&worker->stderr_tail))
-        worker_report_failure(worker, "raised an exception, and had not yet exited", "failed",
-                              false);
+        worker_report_failure(worker, "raised an exception, and had not yet exited", "failed", false);
+else if (!worker->killed) group_tell(worker->group, "worker_done", NULL);
 }
 
 static void close_outputs(struct worker *worker)
@@ -114,18 +116,29 @@ static void close_outputs(struct worker *worker)
     for (int i = 0; i < 2; i++) {
         output_destroy(worker->outputs[i]);
         worker->outputs[i] = NULL;
-    }
+}
+scanner_destroy(worker->scanner);
+worker->scanner = NULL;
     const struct worker_hooks *hooks = worker->group->agent->options->hooks;
     if (hooks)
         hooks->on_end(worker->hook_state, worker->failed, worker->wait_status);
+}
+
+static void on_policy(void *context, const json_t *policy)
+{
+    struct worker *worker = context;
+    group_tell(worker->group, "log_policy", json_pack("{sO sO?}", "name", json_at(policy, "name"), "action", json_at(policy, "action")));
 }
 
 static void on_output(void *context, int fd, const char *bytes, size_t size)
 {
     struct worker *worker = context;
     const struct worker_hooks *hooks = worker->group->agent->options->hooks;
-    if (fd == STDERR_FILENO)
-        tail_add(&worker->stderr_tail, bytes, size);
+    /* A dump is no sign of life. */
+if (fd == STDERR_FILENO && worker->dump_tail) tail_add(worker->dump_tail, bytes, size);
+else worker->output_bytes += (int64_t)size;
+if (fd == STDERR_FILENO && !worker->dump_tail) tail_add(&worker->stderr_tail, bytes, size);
+scanner_feed(worker->scanner, fd, bytes, size);
     if (hooks)
         hooks->on_output(worker->hook_state, fd, bytes, size);
 }
@@ -188,12 +201,14 @@ int worker_start(struct worker *worker, struct error *err)
     AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
     struct worker_plan plan = {argv, env, {{.tag = tag}, {.tag = tag}}};
     consult_hooks(worker, &plan);
+worker->scanner = scanner_create(agent->patterns, on_policy, worker);
 
     struct keeper_spec spec = {.argv = argv,
                                .env = env,
                                .cpus = json_at(worker->slot, "cpus"),
                                .stdio = {worker->rank == 0 ? STDIN_FILENO : -1, -1, -1},
                                .extra_fd = -1,
+.ignore_warning = agent->experiment->stop_signal != SIGUSR1 && !signals_pass_on(agent, SIGUSR1),
                                .on_exit = on_program_exit,
                                .on_empty = on_tree_gone,
                                .context = worker};
@@ -214,5 +229,6 @@ int worker_start(struct worker *worker, struct error *err)
         close_outputs(worker);
     else if (worker->rank == 0)
         provenance_record(worker->group, argv, env);
-    return worker->keeper ? 0 : -1;
+    if (worker->keeper && agent->lease_s) keeper_renew(worker->keeper, agent->lease_s);
+return worker->keeper ? 0 : -1;
 }

@@ -6,7 +6,6 @@
 #include "util/clock.h"
 #include "util/lines.h"
 
-#include <limits.h>
 #include <stdio.h>
 
 static const double FOLLOW_PERIOD_S = 0.25;
@@ -22,16 +21,6 @@ struct printer {
     bool tags_trial, tags_rank;
     struct line_cursor cursor;
 };
-
-static int parse_number(const char *text, const char *option, int *number, struct error *err)
-{
-    char *end;
-    long value = text ? strtol(text, &end, 10) : -1;
-    *number = (int)value;
-    if (text && (value < 0 || value > INT_MAX || end == text || *end))
-        return error_set(err, "%s takes a number, not %s", option, text);
-    return 0;
-}
 
 static int by_time(const void *left, const void *right)
 {
@@ -94,8 +83,8 @@ static int show(const struct run_view *view, const void *context, struct error *
 {
     const struct choices *choices = context;
     struct printer printer = {0};
-    if (parse_number(choices->trial, "--trial", &printer.trial, err) < 0 ||
-        parse_number(choices->rank, "--rank", &printer.rank, err) < 0)
+    if (options_number(choices->trial, "--trial", &printer.trial, err) < 0 ||
+        options_number(choices->rank, "--rank", &printer.rank, err) < 0)
         return STATUS_USAGE;
     if (printer.trial > view->state->trial_count && !choices->follow) {
         error_set(err, "the run has no trial %d", printer.trial);

@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -89,4 +90,14 @@ char *options_quote(char **words)
         xappend(&line, "%s", quote);
     }
     return line;
+}
+
+int options_number(const char *text, const char *option, int *number, struct error *err)
+{
+    char *end;
+    long value = text ? strtol(text, &end, 10) : -1;
+    *number = (int)value;
+    if (text && (value < 0 || value > INT_MAX || end == text || *end))
+        return error_set(err, "%s takes a number, not %s", option, text);
+    return 0;
 }

@@ -23,4 +23,7 @@ const char *options_parse(int argc, char **argv, const char *usage,
 /* "dettrain" and the NULL-ended `words`, quoted for a shell. The caller frees it. */
 char *options_quote(char **words);
 
+/* The value of an option that takes a count; -1 if `text` is NULL. */
+int options_number(const char *text, const char *option, int *number, struct error *err);
+
 #endif

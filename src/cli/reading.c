@@ -43,8 +43,8 @@ int reading_run(int argc, char **argv, const char *usage, const struct cli_optio
     int status = path ? open_view(path, &view, &err) : STATUS_USAGE;
     if (status == STATUS_DONE)
         status = show(&view, choices, &err);
-    if (status != STATUS_DONE) {
-        fflush(stdout);
+    if (status != STATUS_DONE && *err.text) {
+fflush(stdout);
         say("%s", err.text);
     }
     close_view(&view);

@@ -12,7 +12,9 @@
 
 /* Silence is counted in ticks, not seconds, so that a pause of our own is not held against a peer.
  */
-enum { TICKS_PER_TIMEOUT = 4 };
+enum { TICKS_PER_TIMEOUT = 8 };
+
+const char LINK_SILENT[] = "it was silent for timeouts.node";
 
 struct link {
     struct bufferevent *stream;
@@ -46,8 +48,7 @@ static bool deliver(struct link *link)
     bool wants_fd;
     int taken = 0;
     while (link->fn && (taken = channel_take_frame(input, &frame, &wants_fd)) == 1) {
-        if (!json_text_is(frame.head, "type", "ping"))
-            link->fn(link->context, &frame);
+        link->fn(link->context, &frame);
         frame_clear(&frame);
     }
     if (taken < 0)
@@ -76,7 +77,7 @@ static void on_tick(void *context)
 {
     struct link *link = context;
     if (link->silent_ticks++ == TICKS_PER_TIMEOUT) {
-        lose(link, "it was silent for timeouts.node");
+        lose(link, LINK_SILENT);
         return;
     }
     link_send(link, json_pack("{ss}", "type", "ping"), NULL, 0);

@@ -14,7 +14,7 @@ typedef void link_fn(void *context, const struct frame *frame);
 /* Nothing is delivered before this. */
 void link_deliver_to(struct link *link, link_fn *fn, void *context);
 
-/* Keeps the link busy, and counts it as lost when the peer is silent for `timeout_s`. */
+/* Sends a `ping` every eighth of the timeout, and counts it as lost when the peer is silent for `timeout_s`. */
 void link_keep_alive(struct link *link, double timeout_s);
 
 /* Takes `head`. */
@@ -22,6 +22,7 @@ void link_send(struct link *link, json_t *head, const void *body, size_t size);
 
 /* Why it was lost. */
 const char *link_fault(const struct link *link);
+extern const char LINK_SILENT[];
 
 /* The address of one end. The caller frees it. */
 char *link_address(const struct link *link, bool peer);
@@ -53,6 +54,8 @@ struct dialer;
 struct dialer *dialer_create(const json_t *addresses, int port,
                              const unsigned char key[LINK_KEY_BYTES], link_ready_fn *fn,
                              void *context);
+/* Whether a node answered that no agent of this run listens there. */
+bool dialer_was_refused(const struct dialer *dialer);
 void dialer_destroy(struct dialer *dialer);
 
 #endif

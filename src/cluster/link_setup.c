@@ -19,6 +19,8 @@ static const double HANDSHAKE_TIMEOUT_S = 20;
 static const double DIAL_STAGGER_S = 0.25;
 static const double ACCEPT_PAUSE_S = 0.1;
 
+static const char OTHER_KEY[] = "it has another key";
+
 /* Strangers can connect too, and must not use up our descriptors. */
 enum { HANDSHAKES_MAX = 128 };
 
@@ -96,7 +98,7 @@ static void on_handshake(struct bufferevent *stream, short what, void *context)
     bufferevent_free(stream);
     if (endpoint->on_failure)
         endpoint->on_failure(endpoint, what & BEV_EVENT_TIMEOUT ? "no answer"
-                                       : rejected               ? "it has another key"
+                                       : rejected               ? OTHER_KEY
                                                                 : strerror(cause));
 }
 
@@ -185,7 +187,8 @@ struct dialer {
     size_t tried;
     int port;
     struct watch *stagger;
-    char *fault;
+char *fault;
+bool refused;
 };
 
 static void note_fault(struct endpoint *endpoint, const char *fault)
@@ -193,6 +196,7 @@ static void note_fault(struct endpoint *endpoint, const char *fault)
     struct dialer *dialer = (struct dialer *)endpoint;
     free(dialer->fault);
     dialer->fault = xstrdup(fault);
+dialer->refused |= fault == OTHER_KEY || strcmp(fault, strerror(ECONNREFUSED)) == 0;
     watch_after(dialer->stagger, 0);
 }
 
@@ -233,6 +237,11 @@ struct dialer *dialer_create(const json_t *addresses, int port,
     memcpy(dialer->endpoint.key, key, LINK_KEY_BYTES);
     note_fault(&dialer->endpoint, "it has no address but ones that are ours too");
     return dialer;
+}
+
+bool dialer_was_refused(const struct dialer *dialer)
+{
+    return dialer->refused;
 }
 
 void dialer_destroy(struct dialer *dialer)

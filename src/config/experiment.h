@@ -28,7 +28,7 @@ struct experiment {
     } searcher;
 
     struct {
-        int slots_per_node, slots_per_trial, cpus_per_slot; /* 0 if unset */
+        int slots_per_node, slots_per_trial, min_slots, cpus_per_slot; /* 0 if unset */
         const json_t *interfaces;                           /* names and CIDRs */
     } resources;
 
@@ -38,6 +38,7 @@ struct experiment {
 
     struct {
         double rendezvous_s, node_s, shutdown_s, collective_s;
+double hang_s, exit_barrier_s; /* 0 if unset */
     } timeouts;
 };
 

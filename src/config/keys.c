@@ -1,6 +1,7 @@
 #include "config/keys.h"
 
 #include "config/kinds.h"
+#include "config/policies.h"
 #include "config/program.h"
 #include "config/space.h"
 #include "config/storage.h"
@@ -41,6 +42,7 @@ const struct key config_keys[] = {
     {"max_restarts", kind_integer, "5", .max = INT_MAX, .change = KEY_FREE},
     {"environment.environment_variables", kind_variables, "[]", .change = KEY_FREE,
      .conceal = variables_conceal},
+{"log_policies", kind_log_policies, "[]", .change = KEY_FREE},
     {"warm_start", kind_boolean, "true", .change = KEY_FREE},
 
     {"data", kind_map, "{}", .change = KEY_FIXED},
@@ -90,11 +92,14 @@ const struct key config_keys[] = {
 
     {"resources.slots_per_node", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.slots_per_trial", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
+{"resources.min_slots", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.cpus_per_slot", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.interfaces", kind_interfaces, "[]", .change = KEY_FREE},
 
     {"timeouts.rendezvous", kind_duration, "300", .change = KEY_FREE},
     {"timeouts.node", kind_duration, "60", .change = KEY_FREE},
+{"timeouts.hang", kind_duration, .change = KEY_FREE},
+{"timeouts.exit_barrier", kind_duration, .change = KEY_FREE},
     {"timeouts.shutdown", kind_duration, "300", .change = KEY_FREE},
     {"timeouts.collective", kind_duration, "1800", .change = KEY_FREE},
     {0},

@@ -11,6 +11,7 @@ src_config_libconfig_la_SOURCES = \
 	src/config/node.c src/config/node.h \
 	src/config/override.c src/config/override.h \
 	src/config/parse.c src/config/parse.h \
+	src/config/policies.c src/config/policies.h \
 	src/config/program.c src/config/program.h \
 	src/config/scalar.c src/config/scalar.h \
 	src/config/shell.h \
@@ -21,7 +22,7 @@ src_config_libconfig_la_SOURCES = \
 	src/config/template.c src/config/template.h \
 	src/config/variables.c src/config/variables.h \
 	src/config/words.c src/config/words.h
-src_config_libconfig_la_LIBADD = $(YAML_LIBS) $(JANSSON_LIBS) -lm
+src_config_libconfig_la_LIBADD = $(YAML_LIBS) $(PCRE2_LIBS) $(JANSSON_LIBS) -lm
 
 dist_man_MANS += man/dettrain.yaml.5
 

@@ -1,4 +1,4 @@
-/* One attempt of a trial: its start, its verdict, and whether there is another. */
+/* One attempt of a trial: its start, its stop and its end. */
 #include "control/internal.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -6,19 +6,6 @@
 #include <math.h>
 #include <string.h>
 #include <utlist.h>
-
-/* An attempt that lived longer got past loading its checkpoint. */
-static const double EARLY_S = 600;
-
-const char CONTROLLER_RERUN_ADVICE[] =
-    "running it again from the start could overwrite its work. If the program finds its own "
-    "checkpoints, add `resume: self` to the config, or else `resume: {from: GLOB, args: [...]}`; "
-    "to rerun it regardless, set `max_restarts`";
-
-bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment)
-{
-    return trial->uses_library || experiment->resumes_itself || experiment->max_restarts_given;
-}
 
 /* Sets *origin to {step, metric, and a save or a checkpoint}, or to NULL for a start from nothing.
  * Returns false if the attempt must wait for storage. */
@@ -40,38 +27,68 @@ else if (controller->source) *origin = json_pack("{sO sb si}", "path", controlle
 return true;
 }
 
+void attempt_adopt(struct controller *controller, struct job *job)
+{
+    const json_t *slots = job->trial->slots;
+    placement_mark(controller, slots, true);
+    job->agents = placement_agents(controller, slots);
+    job->awaited = json_copy(job->agents);
+    job->killed = job->stopping = job->progressed = job->unstarted = job->adopted = false;
+    job->fates = xcalloc(json_array_size(slots), 1);
+    job->started_s = job->hang.active_s = controller->now_s;
+    job->stop_checks = job->own_checkpoints = 0;
+    job->outcome = OUTCOME_COMPLETED;
+    job->last_step = job->trial->steps;
+    json_object_update(job->holders, job->agents);
+}
+
+static void check_fit(struct controller *controller, const struct job *job)
+{
+    int least = json_int_at(controller->state->sizes, "least");
+    int left = placement_count(controller, job->trial, true);
+    if (left >= least)
+        return;
+    AUTO_FREE char *reason = xformat("%s%strial %d needs %d slots, and has %d left to use", controller->last_loss ? controller->last_loss : "",
+                                     controller->last_loss ? "; " : "", job->id, least, left);
+    stop_run(controller, reason, STOP_LOST);
+}
+
 void attempt_try_start(struct controller *controller, struct job *job)
 {
     struct trial *trial = job->trial;
-    json_auto_t *slots = placement_find(controller, controller->slots_per_trial);
+    json_auto_t *slots = controller->now_s < job->start_after_s ? NULL : placement_find(controller, trial);
     json_auto_t *origin = NULL;
+    if (!slots)
+        check_fit(controller, job);
     if (!slots || !find_origin(controller, job, slots, &origin))
         return;
     bool foreign = json_true_at(origin, "foreign");
-if (origin && !foreign) emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
-                 (long long)json_int64_at(origin, "step"),
-                 json_at(origin, "save") ? "memory" : "storage");
+    if (origin && !foreign)
+        emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
+                 (long long)json_int64_at(origin, "step"), json_at(origin, "save") ? "memory" : "storage");
+    if (trial->size && trial->size != (int)json_array_size(slots))
+        emit_say(controller, "trial %d goes from %d slots to %zu", trial->id, trial->size, json_array_size(slots));
 
     emit_record(controller, "attempt_started",
                 json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
                           "slots", slots, "from_step", foreign ? NULL : json_at(origin, "step"), "from_metric",
                           json_at(origin, "metric")));
-    placement_mark(controller, slots, true);
-    job->agents = placement_agents(controller, slots);
-    job->awaited = json_copy(job->agents);
-    job->killed = false;
-    job->fates = xcalloc(json_array_size(slots), 1);
-    job->started_s = controller->now_s;
-    job->stop_checks = 0;
-    job->outcome = OUTCOME_COMPLETED;
-    job->last_step = trial->steps;
-    json_object_update(job->holders, job->agents);
-
-    json_auto_t *common = json_pack(
-        "{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early,
-        "trial", trial->id, "attempt", trial->attempts, "hparams", trial->hparams, "seed",
-        (json_int_t)trial->seed, "restarts", trial->budget_used, "origin", origin);
+    attempt_adopt(controller, job);
+    json_auto_t *common =
+        json_pack("{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early, "trial", trial->id, "attempt", trial->attempts, "hparams",
+                  trial->hparams, "seed", (json_int_t)trial->seed, "restarts", trial->restarts, "origin", origin);
+    job->failed_early = false;
     placement_send_starts(controller, slots, common);
+}
+
+void attempt_try_grow(struct controller *controller, struct job *job)
+{
+    if (job->outcome != OUTCOME_COMPLETED || !controller->free_slots || controller->away_slots || job->hang.first_done_s ||
+        job->trial->size >= json_int_at(controller->state->sizes, "most") ||
+        !restart_may_move(controller, job->trial) || !placement_count(controller, job->trial, false))
+        return;
+    emit_say(controller, "trial %d stops, to go on with more slots", job->id);
+    attempt_interrupt(controller, job, false);
 }
 
 static void command_groups(struct controller *controller, const struct job *job, const char *type)
@@ -93,7 +110,8 @@ void attempt_interrupt(struct controller *controller, struct job *job, bool at_o
         return;
     if (at_once) {
         attempt_kill(controller, job);
-    } else if (!job->killed) {
+    } else if (!job->killed && !job->stopping) {
+job->stopping = true;
         command_groups(controller, job, "stop");
         job->stop_awaited = json_copy(job->awaited);
     }
@@ -115,8 +133,14 @@ void attempt_on_stop_checks(struct controller *controller, struct job *job, cons
 
 void attempt_on_own(struct controller *controller, struct job *job, const json_t *event)
 {
-    emit_record(controller, "own_checkpoints",
-                json_pack("{si sO}", "trial", job->id, "ledger", json_at(event, "ledger")));
+    const json_t *before = json_at(job->trial->own, "matches");
+const json_t *matches = json_at(event, "ledger.matches");
+const json_t *newest = json_array_get(matches, json_array_size(matches) - 1);
+/* The newest may yet prove torn, but the one before it has been outlived. */
+bool fresh = newest && !json_text_is(newest, "stamp", json_text_at(event, "ledger.used")) && !json_equal(before, matches);
+job->progressed |= fresh && job->own_checkpoints++ > 0;
+emit_record(controller, "own_checkpoints",
+                json_pack("{si sb sO}", "trial", job->id, "fresh", fresh, "ledger", json_at(event, "ledger")));
 }
 
 void attempt_on_code(struct controller *controller, struct job *job, const json_t *event)
@@ -177,7 +201,9 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
 {
     int64_t step = json_int64_at(event, "step");
     double metric = json_double_at(event, "metric");
-    emit_record(controller, "validated",
+/* A new leader is told again what the old one may have recorded. */
+if (job->adopted && step <= job->trial->validated_step) return;
+emit_record(controller, "validated",
                 json_pack("{si sI so}", "trial", job->id, "step", (json_int_t)step, "metric",
                           json_from_double(metric)));
     struct save *save;
@@ -186,39 +212,16 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
             save->metric = metric;
 }
 
-/* Says what went wrong, and returns whether the trial starts again. */
-static bool judge_failure(struct controller *controller, struct job *job)
-{
-    const struct experiment *experiment = controller->experiment;
-    AUTO_FREE char *what = verdict_describe(job->failure);
-    int used = job->trial->budget_used;
-    job->ending = job->outcome == OUTCOME_INVALID ? PHASE_INVALID : PHASE_FAILED;
-    if (job->outcome == OUTCOME_INVALID) {
-        emit_say(controller, "trial %d has invalid hyperparameters: %s", job->id,
-                 json_text_at(job->failure, "reason"));
-    } else if (job->outcome == OUTCOME_BAD_INPUT || experiment->max_restarts == 0) {
-        emit_say(controller, "trial %d failed: %s", job->id, what);
-    } else if (!controller_may_rerun(job->trial, experiment)) {
-        emit_say(controller, "trial %d failed: %s\nIt is not restarted: %s.", job->id, what,
-                 CONTROLLER_RERUN_ADVICE);
-    } else if (used >= experiment->max_restarts) {
-        emit_say(controller, "trial %d failed: %s\nIt has used up max_restarts (%d).", job->id,
-                 what, experiment->max_restarts);
-    } else {
-        emit_say(controller, "trial %d restarts (%d of %d): %s", job->id, used + 1,
-                 experiment->max_restarts, what);
-        job->ending = PHASE_PENDING;
-    }
-    return job->ending == PHASE_PENDING;
-}
-
 void attempt_clear(struct job *job)
 {
     json_decref(job->agents);
     json_decref(job->awaited);
     json_decref(job->stop_awaited);
     json_decref(job->failure);
-    free(job->fates);
+    hangs_clear(job);
+free(job->cancelling_policy);
+job->cancelling_policy = NULL;
+free(job->fates);
     job->fates = NULL;
     job->kill_at_s = 0;
     job->agents = job->awaited = job->stop_awaited = job->failure = NULL;
@@ -226,25 +229,28 @@ void attempt_clear(struct job *job)
 
 static void end_attempt(struct controller *controller, struct job *job)
 {
-    static const char *const names[] = {"completed",   "failed", "failed", "failed",
-                                        "interrupted", "failed", "invalid"};
     bool failed = job->outcome != OUTCOME_COMPLETED && job->outcome != OUTCOME_INTERRUPTED;
-    if (failed)
+    if (failed) {
         verdict_close(job);
-    job->failed_early =
-        job->outcome == OUTCOME_FAILED && controller->now_s - job->started_s < EARLY_S;
-    bool restart = failed && judge_failure(controller, job);
-    if (job->outcome == OUTCOME_COMPLETED)
+        restart_judge_failure(controller, job);
+    } else if (job->outcome == OUTCOME_COMPLETED) {
         job->ending = PHASE_COMPLETED;
+    }
+    agents_judge_node(controller, job);
 
+    const struct save *last_save = saves_newest_whole(job);
+    const char *outcome = job->outcome == OUTCOME_INVALID ? "invalid" : failed ? "failed" : job->outcome == OUTCOME_COMPLETED ? "completed" : "interrupted";
     placement_mark(controller, job->trial->slots, false);
     emit_record(controller, "attempt_ended",
-                json_pack("{si si ss sI sb sO*}", "trial", job->id, "attempt", job->trial->attempts,
-                          "outcome", names[job->outcome], "step", (json_int_t)job->last_step,
-                          "restart", restart, "failure", failed ? job->failure : NULL));
+                json_pack("{si si ss sI sb sb ss sI sO*}", "trial", job->id, "attempt", job->trial->attempts,
+                          "outcome", outcome, "step", (json_int_t)job->last_step, "progressed", restart_has_progressed(controller, job),
+                          "restart", failed && job->ending == PHASE_PENDING, "state", phase_name(job->ending),
+                          "save", (json_int_t)(last_save ? last_save->number : 0), "failure", failed ? job->failure : NULL));
     emit_command(controller, "forget", json_pack("{si}", "trial", job->id));
     attempt_clear(job);
     saves_close_attempt(controller, job);
+    if (job->outcome == OUTCOME_INTERRUPTED)
+        restart_judge_interruption(controller, job);
 }
 
 static void count_ended(struct controller *controller, struct job *job, int agent)
@@ -258,6 +264,9 @@ void attempt_on_group_ended(struct controller *controller, struct job *job, cons
     if (json_int64_at(event, "step") > job->last_step)
         job->last_step = json_int64_at(event, "step");
     verdict_note_killed(job, json_at(event, "killed"));
+/* By an earlier leader's command, or because its lease lapsed. */
+if (json_true_at(event, "aborted") && job->outcome == OUTCOME_COMPLETED) attempt_interrupt(controller, job, true);
+hangs_on_stacks(controller, job, event);
     attempt_on_stop_checks(controller, job, event);
     count_ended(controller, job, json_int_at(event, "agent"));
 }
@@ -267,6 +276,15 @@ void attempt_lose_agent(struct controller *controller, struct job *job, int agen
     agent_set_remove(job->holders, agent);
     if (!agent_set_has(job->awaited, agent))
         return;
+    attempt_interrupt(controller, job, true);
+    count_ended(controller, job, agent);
+}
+
+void attempt_lose_start(struct controller *controller, struct job *job, int agent)
+{
+    if (!agent_set_has(job->awaited, agent))
+        return;
+    job->unstarted = true;
     attempt_interrupt(controller, job, true);
     count_ended(controller, job, agent);
 }

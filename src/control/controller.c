@@ -54,16 +54,12 @@ void emit_say(struct controller *controller, const char *format, ...)
     emit_command(controller, "say", json_pack("{so}", "text", json_from_message(text)));
 }
 
-const char *host_of(const struct controller *controller, int agent)
-{
-    return json_text_at(json_array_get(controller->state->agents, (size_t)agent), "host");
-}
-
-static void add_job(struct controller *controller, struct trial *trial)
+static struct job *add_job(struct controller *controller, struct trial *trial)
 {
     struct job *job = xmalloc(sizeof *job);
     *job = (struct job){.id = trial->id, .trial = trial, .holders = json_object()};
     HASH_ADD_INT(controller->jobs, id, job);
+return job;
 }
 
 static void remove_job(struct controller *controller, struct job *job)
@@ -73,6 +69,20 @@ static void remove_job(struct controller *controller, struct job *job)
     attempt_clear(job);
     json_decref(job->holders);
     free(job);
+}
+
+/* The last attempt has ended for good, and only the trial's end is missing from the journal. */
+static bool has_only_to_end(const struct trial *trial)
+{
+    return trial->phase == PHASE_PENDING && trial->ending != PHASE_PENDING &&
+           (trial->ending != PHASE_COMPLETED || trial->committed_save >= trial->last_save);
+}
+
+static void begin(struct controller *controller, const json_t *event)
+{
+    twister_seed(&controller->random, controller->state->seed, controller->state->random_drawn);
+    controller->source = json_incref(json_at(event, "source"));
+    uploads_open(controller);
 }
 
 static void on_open(struct controller *controller, const json_t *event)
@@ -92,8 +102,11 @@ static void on_open(struct controller *controller, const json_t *event)
     for (int id = 1; id <= state->trial_count; id++) {
         struct trial *trial = state_trial(state, id);
         bool finished = trial->phase == PHASE_COMPLETED || trial->phase == PHASE_INVALID;
-        if (finished && !changed && !changes.extended)
-            continue;
+        if (finished && !changed && !changes.extended) continue;
+if (has_only_to_end(trial) && trial->ending == PHASE_COMPLETED && !changed && !changes.extended) {
+ add_job(controller, trial)->ending = PHASE_COMPLETED;
+ continue;
+}
         json_t *hparams = changed ? controller->searcher->revise(&reseeded, experiment) : NULL;
         emit_record(controller, "trial_reopened",
                     json_pack("{si so*}", "trial", id, "hparams", hparams));
@@ -102,20 +115,33 @@ static void on_open(struct controller *controller, const json_t *event)
     emit_record(controller, "run_opened",
                 json_pack("{sO* si sI so}", "id", state->id ? NULL : json_at(event, "id"), "epoch", json_int_at(event, "epoch"), "seed",
                           (json_int_t)seed, "config", experiment_public_config(experiment)));
-    twister_seed(&controller->random, state->seed, state->random_drawn);
-controller->source = json_incref(json_at(event, "source"));
-uploads_open(controller);
+    begin(controller, event);
 }
 
-static void on_agents(struct controller *controller, const json_t *event)
+static void on_take_over(struct controller *controller, const json_t *event)
 {
-    size_t first = json_array_size(controller->state->agents);
-    emit_record(controller, "agents_joined", json_pack("{sO}", "agents", json_at(event, "agents")));
-    for (size_t agent = first; agent < json_array_size(controller->state->agents); agent++)
-        placement_add_agent(controller, (int)agent);
-    int asked = controller->experiment->resources.slots_per_trial;
-    if (!controller->slots_per_trial)
-        controller->slots_per_trial = asked ? asked : controller->slot_count;
+    struct run_state *state = controller->state;
+    emit_record(controller, "leader_changed", json_pack("{si si}", "epoch", json_int_at(event, "epoch"), "leader", json_int_at(event, "leader")));
+    begin(controller, event);
+    agents_take_over(controller);
+    for (int id = 1; id <= state->trial_count; id++) {
+        struct trial *trial = state_trial(state, id);
+        if (trial->phase > PHASE_RUNNING)
+            continue;
+        struct job *job = add_job(controller, trial);
+        if (trial->phase == PHASE_RUNNING) {
+            attempt_adopt(controller, job);
+            job->adopted = true;
+        } else if (has_only_to_end(trial)) {
+            job->ending = trial->ending;
+        }
+    }
+    JSON_EACH(agent, state->agents)
+        for (struct job *job = controller->jobs; job && json_true_at(agent, "lost"); job = job->hh.next)
+            attempt_lose_agent(controller, job, (int)agent_index);
+    AUTO_FREE char *reason = xstrdup(state->reason ? state->reason : "the leader was lost before the start");
+    if (state->stop_cause || !state->sizes)
+        stop_run(controller, reason, state->stop_cause ? state->stop_cause : STOP_LOST);
 }
 
 static void interrupt_all(struct controller *controller, bool at_once)
@@ -124,39 +150,37 @@ static void interrupt_all(struct controller *controller, bool at_once)
         attempt_interrupt(controller, job, at_once);
 }
 
-void stop_run(struct controller *controller, const char *reason, bool is_failure)
+void stop_run(struct controller *controller, const char *reason, enum stop_cause cause)
 {
-    if (controller->stop_reason && (controller->stop_is_failure || !is_failure))
+    if (cause <= controller->stop_cause)
         return;
     bool first = !controller->stop_reason;
     free(controller->stop_reason);
     controller->stop_reason = xstrdup(reason);
-    controller->stop_is_failure = is_failure;
+    controller->stop_cause = cause;
+    emit_record(controller, "stop_requested", json_pack("{so ss}", "reason", json_from_message(reason), "cause", stop_cause_name(cause)));
     if (first)
         interrupt_all(controller, false);
 }
 
 static void on_stop(struct controller *controller, const json_t *event)
 {
-    if (!controller->stop_reason && !json_true_at(event, "failure"))
+    enum stop_cause cause = stop_cause_in(event) ? stop_cause_in(event) : STOP_SIGNAL;
+    if (agents_take_leave(controller, event))
+        return;
+    if (!controller->stop_reason && cause != STOP_FAILURE)
         emit_say(controller, "stopping: %s", json_text_at(event, "reason"));
-    stop_run(controller, json_text_at(event, "reason"), json_true_at(event, "failure"));
+    stop_run(controller, json_text_at(event, "reason"), cause);
     if (json_true_at(event, "now"))
         interrupt_all(controller, true);
 }
 
-static void on_agent_lost(struct controller *controller, const json_t *event)
+static void on_stop_trial(struct controller *controller, struct job *job, const json_t *event)
 {
-    int agent = json_int_at(event, "agent");
-    emit_record(controller, "agent_lost", json_pack("{si}", "agent", agent));
-    placement_lose_agent(controller, agent);
-    AUTO_FREE char *reason = xformat("lost task %d on %s (%s)", agent, host_of(controller, agent),
-                                     json_text_at(event, "reason"));
-    stop_run(controller, reason, false);
-    for (struct job *job = controller->jobs; job; job = job->hh.next) {
-        saves_lose_agent(controller, job, agent);
-        attempt_lose_agent(controller, job, agent);
-    }
+    (void)event;
+    emit_say(controller, "stopping trial %d, as asked", job->id);
+    job->withdrawn = true;
+    attempt_interrupt(controller, job, false);
 }
 
 static bool create_trial(struct controller *controller)
@@ -197,26 +221,28 @@ static void end_run(struct controller *controller, bool work_is_left)
     }
     enum phase phase = any_completed ? PHASE_COMPLETED : PHASE_FAILED;
     if (work_is_left)
-        phase = controller->stop_is_failure ? PHASE_FAILED : PHASE_STOPPED;
+        phase = controller->stop_cause == STOP_FAILURE ? PHASE_FAILED : PHASE_STOPPED;
     const char *reason = phase == PHASE_COMPLETED ? NULL : controller->stop_reason;
     emit_record(controller, "run_ended",
-                json_pack("{ss so*}", "state", phase_name(phase), "reason",
+                json_pack("{ss ss so*}", "state", phase_name(phase), "cause", stop_cause_name(controller->stop_cause), "reason",
                           reason ? json_from_message(reason) : NULL));
     emit_command(controller, "end", json_pack("{si}", "not_uploaded", (int)json_array_size(controller->uploads.queue)));
 }
 
 static void advance_job(struct controller *controller, struct job *job)
 {
-    saves_advance(controller, job);
     if (job->kill_at_s && controller->now_s >= job->kill_at_s)
         attempt_kill(controller, job);
-    if (job->agents)
-        return;
-    if (job->ending == PHASE_PENDING && controller->stop_reason)
-        job->ending = PHASE_STOPPED;
-    if (job->ending == PHASE_PENDING)
+    if (job->agents) {
+        hangs_advance(controller, job);
+        attempt_try_grow(controller, job);
+    } else if (job->ending == PHASE_PENDING && !controller->stop_reason && !job->withdrawn) {
         attempt_try_start(controller, job);
-    else if (saves_are_durable(job))
+    }
+    saves_advance(controller, job);
+    if (!job->agents && job->ending == PHASE_PENDING && (controller->stop_reason || job->withdrawn))
+        job->ending = PHASE_STOPPED;
+    if (!job->agents && job->ending != PHASE_PENDING && saves_are_durable(job))
         end_trial(controller, job);
 }
 
@@ -224,7 +250,7 @@ static void advance_job(struct controller *controller, struct job *job)
  * makes every prefix of the journal a safe place to continue from. */
 static void advance(struct controller *controller)
 {
-    if (!controller->slots_per_trial && !controller->stop_reason)
+    if (!controller->state->sizes && !controller->stop_reason)
         return;
     while (!controller->stop_reason && create_trial(controller))
         continue;
@@ -232,7 +258,8 @@ static void advance(struct controller *controller)
     struct job *next;
     HASH_ITER(hh, controller->jobs, job, next)
         advance_job(controller, job);
-    uploads_advance(controller);
+    agents_advance(controller);
+uploads_advance(controller);
 if (!controller->jobs && uploads_are_over(controller)) end_run(controller, controller->state->trial_count == 0);
 }
 
@@ -242,8 +269,17 @@ static const struct {
     void (*for_job)(struct controller *controller, struct job *job, const json_t *event);
 } EVENTS[] = {
     {"open", .for_run = on_open},
-    {"agents", .for_run = on_agents},
-    {"agent_lost", .for_run = on_agent_lost},
+    {"take_over", .for_run = on_take_over},
+{"agents", .for_run = agents_on_joined},
+{"agents_ready", .for_run = agents_on_ready},
+{"rejoin", .for_run = agents_on_rejoin},
+{"agent_lost", .for_run = agents_on_lost},
+{"stop_trial", .for_job = on_stop_trial},
+{"log_policy", .for_job = restart_on_policy},
+{"activity", .for_job = hangs_on_activity},
+{"worker_done", .for_job = hangs_on_worker_done},
+{"process_stopped", .for_job = hangs_on_stopped},
+{"stacks", .for_job = hangs_on_stacks},
     {"stop", .for_run = on_stop},
 {"uploaded", .for_run = uploads_on_uploaded},
     {"library_used", .for_job = attempt_on_library_used},
@@ -293,12 +329,17 @@ double controller_wake_time(const struct controller *controller)
 {
     double earliest_s = controller->uploads.after_s > controller->now_s ? controller->uploads.after_s : INFINITY;
     for (const struct job *job = controller->jobs; job; job = job->hh.next) {
-        const double times_s[] = {job->write_after_s, job->kill_at_s};
+        const double times_s[] = {job->write_after_s, job->kill_at_s, job->start_after_s, hangs_deadline_s(controller, job)};
         for (size_t i = 0; i < COUNT_OF(times_s); i++)
             if (times_s[i] > controller->now_s)
                 earliest_s = fmin(earliest_s, times_s[i]);
     }
     return earliest_s;
+}
+
+double controller_longest_save_s(const struct controller *controller)
+{
+    return controller->longest_save_s;
 }
 
 struct controller *controller_create(struct run_state *state, const struct experiment *experiment)
@@ -309,6 +350,8 @@ struct controller *controller_create(struct run_state *state, const struct exper
     controller->searcher = searcher_find(experiment->searcher.name);
     assert(controller->searcher);
 controller->uploads.queue = json_array();
+controller->leaving = json_object();
+controller->suspects = json_object();
     return controller;
 }
 
@@ -320,6 +363,10 @@ void controller_destroy(struct controller *controller)
         remove_job(controller, controller->jobs);
     free(controller->stop_reason);
     free(controller->slots);
+free(controller->first_slots);
+free(controller->last_loss);
+json_decref(controller->leaving);
+json_decref(controller->suspects);
 json_decref(controller->uploads.queue);
 json_decref(controller->source);
     free(controller);

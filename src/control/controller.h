@@ -2,20 +2,25 @@
  * I/O, clock or randomness of its own. Commit the records before carrying out the commands.
  *
  * Events from the leader:
- *   open {epoch, seed}          start or continue the run; `seed` is used if it has none
- *   agents {agents}             these have joined; they are numbered on from the last
- *   agent_lost {agent, reason}, stop {reason, now, failure}, committed {trial, save, error}, wake
- * Events from the agents, all with {agent, trial}:
- *   saved {save, step, keep, needs_storage, rank}, written {save, files, error}
- * and those that also have {attempt}:
- *   library_used, validated {step, metric}, checkpoint_damaged {name, reason}, stop_checks {checks}
- *   worker_failed {rank, reason, stderr, verdict, primary, needed}, code {code},
- *   own_checkpoints {ledger}, group_ended {step, checks, killed}
- * Commands to an agent, all with {to, trial}:
- *   start {attempt...}, stop {attempt}, stop_at {attempt, check}, kill {attempt}
- *   write {save, name}, hold {through, saves}
+ *   open {epoch, id, seed, source}   start or continue the run; `id` and `seed` are for a new one
+ *   take_over {epoch, leader, source}   instead of that, from a leader that is gone
+ *   agents {agents, least}   these have joined; they are numbered on from the last
+ *   agents_ready {agents}, agent_lost {agent, reason}, stop {reason, cause, now}, stop_trial {trial}
+ *   committed {trial, save, error}, uploaded {error}, wake
+ * Events from the agents, all with {agent}:
+ *   rejoin {attempts}, stop {reason, cause, now}, written {trial, save, files, error}
+ * and those that also have {trial, attempt}:
+ *   library_used, code {code}, validated {step, metric}, own_checkpoints {ledger}
+ *   saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name, reason}
+ *   activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
+ *   worker_failed {rank, reason, stderr, verdict, primary, needed}
+ *   stop_checks {checks}, group_ended {step, checks, killed, aborted}
+ * Commands to an agent, all with {to}:
+ *   start {trial, attempt...}, and with those two: stop, stop_at {check}, kill, dump {force}
+ *   write {trial, save, name}, hold {trial, through, saves}, end {status}
  * Commands to the leader:
- *   commit {trial, save, name, contents}, remove {trial, name}, forget {trial}, say {text}, end
+ *   commit {trial, save, name, contents}, remove {trial, name}, upload {trial, name}
+ *   forget {trial}, say {text}, end {not_uploaded}
  */
 #ifndef CONTROL_CONTROLLER_H
 #define CONTROL_CONTROLLER_H
@@ -35,6 +40,9 @@ void controller_handle(struct controller *controller, const json_t *event, doubl
 
 /* When it next needs a wake event, or INFINITY. */
 double controller_wake_time(const struct controller *controller);
+
+/* The longest that a save has taken to become durable. */
+double controller_longest_save_s(const struct controller *controller);
 
 /* Whether running the trial's program again is known not to destroy its work. */
 bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment);

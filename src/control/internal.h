@@ -7,10 +7,14 @@
 
 #include <uthash.h>
 
+/* AWAY is for a while: its agent has yet to reach a new leader, or its node to be set up. */
+enum presence { SLOT_HERE, SLOT_AWAY, SLOT_GONE };
+
 struct slot {
     int agent, node;
     int index; /* among its agent's */
-    bool busy, lost;
+    enum presence presence;
+bool busy;
 };
 
 enum save_stage { SAVE_FILLING, SAVE_WHOLE, SAVE_WRITING, SAVE_COMMITTING, SAVE_DURABLE };
@@ -25,6 +29,7 @@ struct save {
     json_t *slots, *agents; /* of the attempt that made it */
     size_t answers;         /* from those agents, in this stage */
     json_t *files;
+
     char *write_error;
     struct save *prev, *next;
 };
@@ -42,6 +47,15 @@ enum outcome {
 
 enum fate { FATE_NONE, FATE_FAILED, FATE_PEER_LOST, FATE_KILLED };
 
+struct hang {
+    double active_s, first_done_s;
+    int dumps;       /* since the last progress */
+    json_t *awaited; /* the agents whose stacks are yet to come, while a dump is under way */
+    json_t *stacks;
+    char *reason;
+    bool fatal;
+};
+
 /* A trial that has not ended. */
 struct job {
     int id;
@@ -56,7 +70,16 @@ struct job {
     json_t *failure;
     unsigned char *fates; /* an enum fate for each rank */
     double started_s, kill_at_s;
-    bool failed_early; /* the last attempt, and by itself */
+    struct hang hang;
+bool stopping, progressed;
+int own_checkpoints; /* new ones, in this attempt */
+bool withdrawn; /* by the user: it is not started again */
+bool adopted; /* from an earlier leader */
+bool unstarted; /* one of its agents never got the command */
+char *cancelling_policy;
+int instant_failures;
+double start_after_s;
+bool failed_early; /* the last attempt, and by itself */
     int64_t last_step;
 
     enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
@@ -84,14 +107,19 @@ struct controller {
     struct twister random;
 
     struct slot *slots;
-    int slot_count, free_slots;
-    int slots_per_trial; /* 0 until the first agents have joined */
+    int slot_count, free_slots, away_slots;
+int *first_slots; /* of each agent */
+json_t *leaving;
+char *last_loss;
+json_t *suspects; /* by host: the trials that have failed there since its last success */
+int successes;
+double longest_save_s;
     struct job *jobs;
 struct uploads uploads;
 json_t *source; /* the path of the checkpoint that trials start from, or NULL */
 
     char *stop_reason;
-    bool stop_is_failure;
+    enum stop_cause stop_cause;
 
     double now_s;
     json_t *records, *commands;
@@ -102,8 +130,35 @@ void emit_record(struct controller *controller, const char *type, json_t *fields
 void emit_command(struct controller *controller, const char *type, json_t *fields);
 void emit_to(struct controller *controller, const json_t *agents, const char *type, json_t *fields);
 void emit_say(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
-void stop_run(struct controller *controller, const char *reason, bool is_failure);
+void stop_run(struct controller *controller, const char *reason, enum stop_cause cause);
+
+/* agents.c */
 const char *host_of(const struct controller *controller, int agent);
+void agents_on_joined(struct controller *controller, const json_t *event);
+void agents_on_ready(struct controller *controller, const json_t *event);
+void agents_on_rejoin(struct controller *controller, const json_t *event);
+void agents_on_lost(struct controller *controller, const json_t *event);
+void agents_take_over(struct controller *controller);
+/* A request to stop that comes from another job only takes that job's agent out of the run. */
+bool agents_take_leave(struct controller *controller, const json_t *stop);
+void agents_advance(struct controller *controller);
+void agents_judge_node(struct controller *controller, const struct job *job);
+
+/* hangs.c */
+void hangs_on_activity(struct controller *controller, struct job *job, const json_t *event);
+void hangs_on_worker_done(struct controller *controller, struct job *job, const json_t *event);
+void hangs_on_stopped(struct controller *controller, struct job *job, const json_t *event);
+void hangs_on_stacks(struct controller *controller, struct job *job, const json_t *event);
+double hangs_deadline_s(const struct controller *controller, const struct job *job);
+void hangs_advance(struct controller *controller, struct job *job);
+void hangs_clear(struct job *job);
+
+/* restart.c. The last two set the job's `ending`, or stop the run, and say why. */
+bool restart_may_move(const struct controller *controller, const struct trial *trial);
+bool restart_has_progressed(const struct controller *controller, const struct job *job);
+void restart_on_policy(struct controller *controller, struct job *job, const json_t *event);
+void restart_judge_failure(struct controller *controller, struct job *job);
+void restart_judge_interruption(struct controller *controller, struct job *job);
 
 /* Sets of agents are objects from the id as text to the id. */
 void agent_set_add(json_t *set, int agent);
@@ -111,9 +166,12 @@ bool agent_set_has(const json_t *set, int agent);
 bool agent_set_remove(json_t *set, int agent);
 
 /* placement.c */
-void placement_add_agent(struct controller *controller, int agent);
-void placement_lose_agent(struct controller *controller, int agent);
-json_t *placement_find(const struct controller *controller, int count);
+void placement_add_agent(struct controller *controller, int agent, enum presence presence);
+void placement_set_presence(struct controller *controller, int agent, enum presence presence);
+/* The slots that the trial could use: free ones, or with `ever`, all that are not gone. */
+int placement_count(const struct controller *controller, const struct trial *trial, bool ever);
+/* As many as the trial may have; NULL if that would be too few. */
+json_t *placement_find(const struct controller *controller, const struct trial *trial);
 void placement_mark(struct controller *controller, const json_t *slots, bool busy);
 json_t *placement_agents(const struct controller *controller, const json_t *slots);
 void placement_send_starts(struct controller *controller, const json_t *slots,
@@ -121,6 +179,10 @@ void placement_send_starts(struct controller *controller, const json_t *slots,
 
 /* attempt.c */
 void attempt_try_start(struct controller *controller, struct job *job);
+/* Takes up one that an earlier leader started. */
+void attempt_adopt(struct controller *controller, struct job *job);
+void attempt_try_grow(struct controller *controller, struct job *job);
+void attempt_lose_start(struct controller *controller, struct job *job, int agent);
 void attempt_interrupt(struct controller *controller, struct job *job, bool at_once);
 void attempt_lose_agent(struct controller *controller, struct job *job, int agent);
 void attempt_on_library_used(struct controller *controller, struct job *job, const json_t *event);

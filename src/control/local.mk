@@ -1,14 +1,19 @@
 noinst_LTLIBRARIES += src/control/libcontrol.la
 src_control_libcontrol_la_SOURCES = \
+	src/control/agents.c \
 	src/control/attempt.c \
 	src/control/controller.c src/control/controller.h \
+	src/control/hangs.c \
 	src/control/internal.h \
+	src/control/outbox.c src/control/outbox.h \
 	src/control/placement.c \
+	src/control/restart.c \
 	src/control/retention.c \
 	src/control/saves.c \
 	src/control/searcher.c src/control/searcher.h \
 	src/control/single.c \
 	src/control/state.c src/control/state.h \
+	src/control/succession.c src/control/succession.h \
 	src/control/uploads.c \
 	src/control/verdict.c
 src_control_libcontrol_la_LIBADD = $(XXHASH_LIBS)

@@ -31,28 +31,53 @@ bool agent_set_remove(json_t *set, int agent)
     return json_object_del(set, key_of(agent).text) == 0;
 }
 
-void placement_add_agent(struct controller *controller, int agent)
+static void count_slot(struct controller *controller, const struct slot *slot, int change)
 {
-    const json_t *record = json_array_get(controller->state->agents, (size_t)agent);
-    int count = (int)json_array_size(json_at(record, "slots"));
-    for (int index = 0; index < count; index++) {
-        controller->slots =
-            xgrow(controller->slots, (size_t)controller->slot_count, sizeof *controller->slots);
-        controller->slots[controller->slot_count++] =
-            (struct slot){.agent = agent, .node = json_int_at(record, "node"), .index = index};
-    }
-    controller->free_slots += count;
+    controller->free_slots += slot->presence == SLOT_HERE && !slot->busy ? change : 0;
+    controller->away_slots += slot->presence == SLOT_AWAY ? change : 0;
 }
 
-void placement_lose_agent(struct controller *controller, int agent)
+void placement_add_agent(struct controller *controller, int agent, enum presence presence)
 {
-    for (int i = 0; i < controller->slot_count; i++) {
-        struct slot *slot = &controller->slots[i];
-        if (slot->agent == agent && !slot->lost) {
-            slot->lost = true;
-            controller->free_slots -= !slot->busy;
-        }
+    const json_t *record = json_array_get(controller->state->agents, (size_t)agent);
+    controller->first_slots = xgrow(controller->first_slots, (size_t)agent, sizeof(int));
+    controller->first_slots[agent] = controller->slot_count;
+    for (int index = 0; index < (int)json_array_size(json_at(record, "slots")); index++) {
+        controller->slots = xgrow(controller->slots, (size_t)controller->slot_count, sizeof *controller->slots);
+        struct slot *slot = &controller->slots[controller->slot_count++];
+        *slot = (struct slot){agent, json_int_at(record, "node"), index, presence, false};
+        count_slot(controller, slot, 1);
     }
+}
+
+void placement_set_presence(struct controller *controller, int agent, enum presence presence)
+{
+    struct slot *end = controller->slots + controller->slot_count;
+    for (struct slot *slot = controller->slots + controller->first_slots[agent];
+         slot < end && slot->agent == agent && slot->presence != SLOT_GONE; slot++) {
+        count_slot(controller, slot, -1);
+        slot->presence = presence;
+        count_slot(controller, slot, 1);
+    }
+}
+
+static bool suits(const struct controller *controller, const struct trial *trial, const struct slot *slot, bool ever)
+{
+    if (ever ? slot->presence == SLOT_GONE : slot->presence != SLOT_HERE || slot->busy)
+        return false;
+    const json_t *set_aside = controller->state->set_aside;
+    if (!trial->avoided && !set_aside)
+        return true;
+    const char *host = host_of(controller, slot->agent);
+    return !json_object_get(trial->avoided, host) && !json_object_get(set_aside, host);
+}
+
+int placement_count(const struct controller *controller, const struct trial *trial, bool ever)
+{
+    int count = 0;
+    for (int i = 0; i < controller->slot_count; i++)
+        count += suits(controller, trial, &controller->slots[i], ever);
+    return count;
 }
 
 static int by_node(const void *left, const void *right, void *context)
@@ -63,18 +88,23 @@ static int by_node(const void *left, const void *right, void *context)
     return slots[a].node != slots[b].node ? slots[a].node - slots[b].node : a - b;
 }
 
-json_t *placement_find(const struct controller *controller, int count)
+json_t *placement_find(const struct controller *controller, const struct trial *trial)
 {
-    if (count > controller->free_slots)
+    int least = json_int_at(controller->state->sizes, "least");
+    int most = json_int_at(controller->state->sizes, "most");
+    /* Starting small now would mean a restart as soon as the rest are back. */
+    if (controller->free_slots < least || (controller->free_slots < most && controller->away_slots))
         return NULL;
     AUTO_FREE int *candidates = xcalloc((size_t)controller->slot_count, sizeof *candidates);
-    size_t found = 0;
+    int found = 0;
     for (int i = 0; i < controller->slot_count; i++)
-        if (!controller->slots[i].busy && !controller->slots[i].lost)
+        if (suits(controller, trial, &controller->slots[i], false))
             candidates[found++] = i;
-    qsort_r(candidates, found, sizeof *candidates, by_node, controller->slots);
+    if (found < least)
+        return NULL;
+    qsort_r(candidates, (size_t)found, sizeof *candidates, by_node, controller->slots);
     json_t *slots = json_array();
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < found && i < most; i++)
         json_array_append_new(slots, json_integer(candidates[i]));
     return slots;
 }
@@ -88,9 +118,9 @@ void placement_mark(struct controller *controller, const json_t *slots, bool bus
 {
     for (size_t rank = 0; rank < json_array_size(slots); rank++) {
         struct slot *slot = slot_of(controller, slots, rank);
-        slot->busy = busy;
-        if (!slot->lost)
-            controller->free_slots += busy ? -1 : 1;
+        count_slot(controller, slot, -1);
+slot->busy = busy;
+count_slot(controller, slot, 1);
     }
 }
 

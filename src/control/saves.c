@@ -138,8 +138,11 @@ void saves_on_saved(struct controller *controller, struct job *job, const json_t
     save->keep |= json_true_at(event, "keep");
     save->needs_storage |= json_true_at(event, "needs_storage");
     if (is_last_answer(save)) {
-        enter(save, SAVE_WHOLE);
-        job->settled_through = save->number;
+        /* An earlier leader may have committed it. */
+enter(save, save->number <= job->trial->committed_save ? SAVE_DURABLE : SAVE_WHOLE);
+
+job->progressed |= step > job->trial->origin_step;
+job->settled_through = save->number;
         prune(controller, job);
     }
 }
@@ -183,7 +186,7 @@ static void write_failed(struct controller *controller, struct job *job, struct 
         prune(controller, job);
         return;
     }
-    stop_run(controller, reason, true);
+    stop_run(controller, reason, STOP_FAILURE);
     attempt_interrupt(controller, job, true);
     job->ending = PHASE_STOPPED;
     saves_drop_all(controller, job);
@@ -223,12 +226,13 @@ void saves_on_committed(struct controller *controller, struct job *job, const js
     }
     AUTO_FREE char *name = save_name(save->number, save->step);
     emit_record(controller, "checkpoint_committed",
-                json_pack("{si ss sI so*}", "trial", job->id, "name", name, "step",
+                json_pack("{si sI ss sI so*}", "trial", job->id, "save", (json_int_t)save->number, "name", name, "step",
                           (json_int_t)save->step, "metric",
                           isnan(save->metric) ? NULL : json_from_double(save->metric)));
     uploads_add(controller, job->trial, trial_latest_checkpoint(job->trial));
 enter(save, SAVE_DURABLE);
     job->write_failures = 0;
+controller->longest_save_s = fmax(controller->longest_save_s, controller->now_s - job->written_s);
     prune(controller, job);
     retention_apply(controller, job->trial);
 }
@@ -243,8 +247,7 @@ void saves_lose_agent(struct controller *controller, struct job *job, int agent)
         /* A trial whose last save is gone has that stretch to train again. */
         if (save->stage != SAVE_DURABLE && job->ending == PHASE_COMPLETED)
             job->ending = PHASE_PENDING;
-        if (save->stage != SAVE_DURABLE)
-            attempt_interrupt(controller, job, true);
+        if (save->stage != SAVE_DURABLE && save->number > save_number(job->trial->attempts, 0)) attempt_interrupt(controller, job, true);
         discard(job, save);
     }
 }

@@ -20,6 +20,19 @@ enum phase {
 
 const char *phase_name(enum phase phase);
 
+/* Why a run was stopped. A later cause replaces an earlier one. */
+enum stop_cause {
+    STOP_NONE,
+    STOP_SIGNAL,  /* only Slurm can say whether it means the job to go on */
+    STOP_WARNING, /* of the job's end, by signal or by our own clock */
+    STOP_LOST,    /* too few slots are left */
+    STOP_USER,
+    STOP_FAILURE,
+};
+
+const char *stop_cause_name(enum stop_cause cause);
+enum stop_cause stop_cause_in(const json_t *object);
+
 struct trial {
     int id;
     enum phase phase;
@@ -31,7 +44,12 @@ struct trial {
     int restarts;
     int budget_used;     /* restarts that count against max_restarts */
     json_t *slots;       /* of the running attempt: indices into the run's slots, in rank order */
-    json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
+    int size; /* how many that was, last time */
+json_t *avoided; /* hosts, as keys; or NULL */
+enum phase ending; /* how it ends once `last_save` is committed; PENDING if it goes on */
+int64_t last_save, committed_save;
+int64_t origin_step; /* that its last attempt began after; -1 if none */
+json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
     json_t *rollbacks;   /* [attempt, step]: it began after that step; both ascend */
     json_t *checkpoints; /* {name, step, time, metric, damaged, uploaded}, oldest first */
     json_t *own;         /* the ledger of the program's own checkpoints, or NULL */
@@ -45,10 +63,16 @@ int64_t validated_step; /* -1 if none */
 
 struct run_state {
     enum phase phase;
-    char *reason;   /* why it ended, or NULL */
+    char *reason;   /* why it is stopping or has ended, or NULL */
     json_t *config; /* the public form; NULL before the first start */
     char *id; /* unique; NULL before the first start */
-int epoch;      /* of the leader that last opened it */
+int opened; /* the epoch in which it was last opened */
+int epoch, leader; /* of the agent that last led it */
+json_t *sizes; /* {least, most, reruns}: of a trial, once the first agents have joined */
+json_t *set_aside; /* hosts, as keys; or NULL */
+enum stop_cause stop_cause;
+bool gained; /* a checkpoint or a trial, since it was last opened */
+int barren_starts; /* in a row before this one, that gained nothing */
     uint32_t seed;
     uint64_t random_drawn;
     json_t

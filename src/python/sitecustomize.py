@@ -6,6 +6,8 @@ import signal
 import sys
 from importlib import machinery, util
 
+import _dettrain_warm
+
 # The agent sends this, only to processes that catch it, to have their stacks printed.
 STACK_SIGNAL = signal.SIGRTMIN + 9
 
@@ -22,3 +24,4 @@ def run_hidden_sitecustomize() -> None:
 
 faulthandler.register(STACK_SIGNAL, file=2, all_threads=True)
 run_hidden_sitecustomize()
+_dettrain_warm.start()

@@ -47,6 +47,14 @@ static int segment_exists(const char *dir, int segment, struct error *err)
     return fd >= 0 ? 1 : errno == ENOENT ? 0 : error_sys(err, "cannot read %s", path);
 }
 
+static int probe_from(const char *dir, int newest, struct error *err)
+{
+    int more;
+    while ((more = segment_exists(dir, newest + 1, err)) == 1)
+        newest++;
+    return more < 0 ? -1 : newest;
+}
+
 static int find_newest(const char *dir, struct error *err)
 {
     AUTO_FREE char *path = xformat("%s/journal", dir);
@@ -64,10 +72,7 @@ static int find_newest(const char *dir, struct error *err)
     }
     closedir(listing);
     /* The listing may be stale. */
-    int more;
-    while ((more = segment_exists(dir, newest + 1, err)) == 1)
-        newest++;
-    return more < 0 ? -1 : newest;
+return probe_from(dir, newest, err);
 }
 
 static json_t *parse_line(const char *line, size_t size, int64_t number)
@@ -158,6 +163,26 @@ int journal_read(const char *dir, journal_visit_fn *visit, void *context, struct
     return 0;
 }
 
+int journal_peek(const char *dir, struct journal_tip *tip, struct error *err)
+{
+    int newest = tip->header ? probe_from(dir, tip->segment, err) : find_newest(dir, err);
+    if (newest < 0 || (tip->header && newest == tip->segment))
+        return newest < 0 ? -1 : 0;
+    AUTO_FREE char *path = segment_path(dir, newest);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_sys(err, "cannot read %s", path);
+    AUTO_FREE char *line = NULL;
+    ssize_t size = getline(&line, &(size_t){0}, file);
+    fclose(file);
+    json_t *header = size > 0 ? parse_line(line, (size_t)size, 1) : NULL;
+    if (!header)
+        return error_set(err, "%s: the header is damaged", path);
+    json_decref(tip->header);
+    *tip = (struct journal_tip){newest, header};
+    return 0;
+}
+
 static void encode_line(struct journal *journal, const json_t *record, FILE *out)
 {
     AUTO_FREE char *members = json_to_text(record, 0);
@@ -215,7 +240,9 @@ struct journal *journal_claim(const char *dir, int last, const json_t *leader,
 int journal_check_lead(const struct journal *journal, struct error *err)
 {
     int succeeded = segment_exists(journal->dir, journal->written.segment + 1, err);
-    return succeeded == 1 ? error_set(err, "another start has taken %s", journal->dir) : succeeded;
+    if (succeeded != 1) return succeeded;
+errno = EEXIST;
+return error_set(err, "another agent has taken over %s", journal->dir);
 }
 
 int journal_commit(struct journal *journal, const json_t *records, struct error *err)

@@ -22,6 +22,9 @@ struct journal_tip {
 int journal_read(const char *dir, journal_visit_fn *visit, void *context, struct journal_tip *tip,
                  struct error *err);
 
+/* Brings `tip`, which may be empty, up to date without replaying or listing anything. */
+int journal_peek(const char *dir, struct journal_tip *tip, struct error *err);
+
 struct journal;
 
 /* Becomes the writer after segment `last`, and replays what counts. Fails with EEXIST if another
@@ -40,7 +43,7 @@ int journal_roll(struct journal *journal, const json_t *state, struct error *err
 /* Whether the records have outgrown their snapshot. */
 bool journal_wants_roll(const struct journal *journal);
 
-/* Fails if this writer has a successor. */
+/* Fails with EEXIST if this writer has a successor, as do the above. */
 int journal_check_lead(const struct journal *journal, struct error *err);
 
 /* The first segment of this writer. */

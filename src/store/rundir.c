@@ -194,3 +194,17 @@ json_t *rundir_read_pulse(const char *dir)
     AUTO_FREE char *text = file_read(path, PULSE_BYTES_MAX, NULL, NULL);
     return text ? json_loads(text, 0, NULL) : NULL;
 }
+
+int rundir_post_request(const char *dir, const json_t *request, struct error *err)
+{
+    AUTO_FREE char *path = xformat("%s/journal/stop.json", dir);
+    AUTO_FREE char *text = json_to_text(request, 0);
+    return file_publish(path, text, strlen(text), FILE_EXCLUSIVE, err);
+}
+
+json_t *rundir_take_request(const char *dir)
+{
+    AUTO_FREE char *path = xformat("%s/journal/stop.json", dir);
+    AUTO_FREE char *text = file_read_own(path, 1024, NULL, NULL);
+    return text && unlink(path) == 0 ? json_loads(text, 0, NULL) : NULL;
+}

@@ -39,4 +39,8 @@ bool rundir_trial_has_files(const char *dir, int trial);
 int rundir_write_pulse(const char *dir, const json_t *pulse, struct error *err);
 json_t *rundir_read_pulse(const char *dir);
 
+/* A request from `dettrain stop`. Posting fails with EEXIST while an earlier one waits. */
+int rundir_post_request(const char *dir, const json_t *request, struct error *err);
+json_t *rundir_take_request(const char *dir);
+
 #endif

@@ -60,6 +60,7 @@ def test_a_killed_worker_restarts_its_group_from_memory(dettrain, counter):
         "rank": 1,
         "host": os.uname().nodename,
         "reason": "killed by signal SIGKILL",
+        "ended_by_us": "rank 0",
     }
     assert_counted_once(dettrain, "run")
 
@@ -166,7 +167,7 @@ def test_a_run_that_lost_a_node_continues_in_the_next_job(dettrain, shell, slurm
     process = start_held(dettrain, shell, config, start)
     wait_until(lambda: dettrain.checkpoints("run"), "a checkpoint")
     slurm.cluster.kill_node(victim)
-    process.wait_for_output("silent for timeouts.node")
+    process.wait_for_output("needs 2 slots, and has 1 left")
     (shell.cwd / "hold").unlink()
     again = slurm.run("srun", "-w", "n3,n4", "dettrain", config, "-o", "run")
     assert again.stdout.count("from 5") == 2
