@@ -1,8 +1,8 @@
 /* Feeding the controller, and carrying out what it commands. */
 #include "agent/leader.h"
 #include "agent/group.h"
-#include "control/controller.h"
 #include "config/storage.h"
+#include "control/controller.h"
 
 #include "store/checkpoint.h"
 #include "util/alloc.h"
@@ -23,7 +23,8 @@ void leader_on_message(struct leader *leader, int agent, const struct frame *fra
     } else if (json_text_is(frame->head, "type", "progress")) {
         progress_update(leader->progress, frame->head);
     } else {
-        if (agent >= 0) json_object_set_new(frame->head, "agent", json_integer(agent));
+        if (agent >= 0)
+            json_object_set_new(frame->head, "agent", json_integer(agent));
         scribe_submit(leader->scribe, json_incref(frame->head));
     }
 }
@@ -35,7 +36,8 @@ void leader_abort(struct leader *leader, int status, const char *reason)
     leader->failure_status = status;
     leader->failure = xstrdup(reason);
     scribe_submit(leader->scribe,
-                  json_pack("{ss so ss sb}", "type", "stop", "reason", json_from_message(reason), "cause", "failure", "now", true));
+                  json_pack("{ss so ss sb}", "type", "stop", "reason", json_from_message(reason),
+                            "cause", "failure", "now", true));
 }
 
 static void end(struct leader *leader, int status)
@@ -60,13 +62,16 @@ void leader_step_down(struct leader *leader, const char *reason)
 
 int leader_exit_status(const struct run_state *state)
 {
-    return state->phase == PHASE_COMPLETED ? STATUS_DONE : state->phase == PHASE_FAILED ? STATUS_FAILED : STATUS_STOPPED;
+    return state->phase == PHASE_COMPLETED ? STATUS_DONE
+           : state->phase == PHASE_FAILED  ? STATUS_FAILED
+                                           : STATUS_STOPPED;
 }
 
 static void on_journal_failure(void *context, const char *reason, bool replaced)
 {
     struct leader *leader = context;
-    if (leader->ended) return;
+    if (leader->ended)
+        return;
     if (replaced) {
         leader_step_down(leader, reason);
         return;
@@ -83,6 +88,9 @@ static void on_end(struct leader *leader, const json_t *command)
     const char *reason = leader->failure ? leader->failure : state->reason;
     int status = leader->failure ? leader->failure_status : leader_exit_status(state);
     progress_end(leader->progress);
+    const struct trial *first = state_trial(state, 1);
+    if (!reason && first && first->phase == PHASE_INVALID && state->trial_count == 1)
+        reason = "its hyperparameters are invalid";
     if (reason && status != STATUS_STOPPED)
         say("%s", reason);
     if (leader->agent->options->test)
@@ -91,9 +99,11 @@ static void on_end(struct leader *leader, const json_t *command)
         say("stopped: %s\nTo continue, run it again with -o %s", reason ? reason : "as asked", dir);
     else
         say("%s: %s", status == STATUS_DONE ? "completed" : "failed", dir);
-int behind = json_int_at(command, "not_uploaded");
-if (behind) say("%d checkpoint%s not uploaded; run it again with -o %s to finish that", behind, behind == 1 ? " is" : "s are", dir);
-end(leader, behind && status == STATUS_DONE ? STATUS_STOPPED : status);
+    int behind = json_int_at(command, "not_uploaded");
+    if (behind)
+        say("%d checkpoint%s not uploaded; run it again with -o %s to finish that", behind,
+            behind == 1 ? " is" : "s are", dir);
+    end(leader, behind && status == STATUS_DONE ? STATUS_STOPPED : status);
 }
 
 /* Committing or removing a checkpoint, on the storage lane. Both are safe for a leader that has
@@ -111,9 +121,10 @@ static void do_chore(void *job)
     struct chore *chore = job;
     const json_t *contents = json_at(chore->command, "contents");
     /* An earlier leader may have got this far with the same save. */
-json_auto_t *manifest = contents ? checkpoint_read_manifest(chore->path, NULL) : NULL;
-if (!manifest) chore->failed = contents ? checkpoint_commit(chore->path, contents, &chore->err)
-                             : checkpoint_remove(chore->path, &chore->err);
+    json_auto_t *manifest = contents ? checkpoint_read_manifest(chore->path, NULL) : NULL;
+    if (!manifest)
+        chore->failed = contents ? checkpoint_commit(chore->path, contents, &chore->err)
+                                 : checkpoint_remove(chore->path, &chore->err);
 }
 
 static void chore_done(void *job)
@@ -141,7 +152,8 @@ static void start_chore(struct leader *leader, json_t *command)
                             .path = checkpoint_path(leader->run.dir, json_int_at(command, "trial"),
                                                     json_text_at(command, "name"))};
     lane_submit(leader->agent->storage, do_chore, chore_done, chore);
-if (!json_at(command, "contents")) remote_remove(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
+    if (!json_at(command, "contents"))
+        remote_remove(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
 }
 
 static void carry_out(void *context, json_t *command)
@@ -155,8 +167,9 @@ static void carry_out(void *context, json_t *command)
         exchanges_forget(leader->exchanges, json_int_at(command, "trial"));
     else if (json_text_is(command, "type", "end"))
         on_end(leader, command);
-else if (json_text_is(command, "type", "upload")) remote_upload(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
-else
+    else if (json_text_is(command, "type", "upload"))
+        remote_upload(leader->remote, json_int_at(command, "trial"), json_text_at(command, "name"));
+    else
         start_chore(leader, command);
 }
 
@@ -190,8 +203,11 @@ static double stop_margin_s(void *context, double time_limit_s)
         if (trial->phase != PHASE_RUNNING || !controller_may_rerun(trial, leader->experiment))
             continue;
         double measured_s = scribe_longest_save_s(leader->scribe);
-        double unknown_s = fmin(leader->experiment->timeouts.shutdown_s, time_limit_s * UNKNOWN_SHARE);
-        double needed_s = trial->uses_library && measured_s > 0 ? 3 * measured_s + 2 * progress_step_s(leader->progress, trial->id) : unknown_s;
+        double unknown_s =
+            fmin(leader->experiment->timeouts.shutdown_s, time_limit_s * UNKNOWN_SHARE);
+        double needed_s = trial->uses_library && measured_s > 0
+                              ? 3 * measured_s + 2 * progress_step_s(leader->progress, trial->id)
+                              : unknown_s;
         margin_s = fmax(margin_s, fmin(MARGIN_S, time_limit_s * UNKNOWN_SHARE) + needed_s);
     }
     return fmin(margin_s, time_limit_s / 2);
@@ -200,24 +216,31 @@ static double stop_margin_s(void *context, double time_limit_s)
 static void on_time_up(void *leader)
 {
     scribe_submit(((struct leader *)leader)->scribe,
-                  json_pack("{ss ss ss}", "type", "stop", "reason", "the job's time limit is near", "cause", "warning"));
+                  json_pack("{ss ss ss}", "type", "stop", "reason", "the job's time limit is near",
+                            "cause", "warning"));
 }
 
 struct leader *leader_create(struct agent *agent, const struct experiment *experiment,
                              const struct opened_run *run, json_t *first_event)
 {
     struct leader *leader = xmalloc(sizeof *leader);
-    *leader = (struct leader){.agent = agent, .experiment = experiment, .run = *run, .earlier = agent->leader,
-                              .exchanges = exchanges_create(members_send, leader), .progress = progress_create(agent->console)};
+    *leader = (struct leader){.agent = agent,
+                              .experiment = experiment,
+                              .run = *run,
+                              .earlier = agent->leader,
+                              .exchanges = exchanges_create(members_send, leader),
+                              .progress = progress_create(agent->console)};
     agent->leader = leader;
     struct scribe_hooks hooks = {carry_out, on_journal_failure, pulse_progress, on_idle, leader};
     leader->scribe = scribe_create(&leader->run, experiment, &hooks);
     scribe_submit(leader->scribe, first_event);
     if (storage_is_remote(experiment->config))
-        leader->remote = remote_create(experiment->config, run->dir, run->state->id, on_remote, leader);
+        leader->remote =
+            remote_create(experiment->config, run->dir, run->state->id, on_remote, leader);
     /* A job that only joined must not be requeued. */
     if (!agent->options->join)
-        leader->job = job_create(&agent->options->launch, &(struct job_hooks){stop_margin_s, on_time_up, on_idle, leader});
+        leader->job = job_create(&agent->options->launch,
+                                 &(struct job_hooks){stop_margin_s, on_time_up, on_idle, leader});
     return leader;
 }
 
@@ -235,7 +258,8 @@ static const char *requeue_obstacle(const struct leader *leader)
 {
     const struct run_state *state = leader->run.state;
     for (int i = 0; i < state->trial_count; i++)
-        if (state->trials[i]->phase == PHASE_STOPPED && !controller_may_rerun(state->trials[i], leader->experiment))
+        if (state->trials[i]->phase == PHASE_STOPPED &&
+            !controller_may_rerun(state->trials[i], leader->experiment))
             return CONTROLLER_RERUN_ADVICE;
     return NULL;
 }
@@ -252,8 +276,9 @@ void leader_wind_up(struct leader *leader)
 
 bool leader_is_done(const struct leader *leader)
 {
-    return !leader || (scribe_is_idle(leader->scribe) && remote_is_idle(leader->remote) && job_is_idle(leader->job) &&
-                       members_have_left(leader->members) && leader_is_done(leader->earlier));
+    return !leader || (scribe_is_idle(leader->scribe) && remote_is_idle(leader->remote) &&
+                       job_is_idle(leader->job) && members_have_left(leader->members) &&
+                       leader_is_done(leader->earlier));
 }
 
 void leader_destroy(struct leader *leader)

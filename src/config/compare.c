@@ -51,7 +51,8 @@ static void compare_lengths(struct experiment_changes *changes, const char *path
     const char *unit = json_object_iter_key(json_object_iter((json_t *)now));
     bool comparable = unit && json_at(before, unit);
     bool longer = comparable && json_int64_at(now, unit) > json_int64_at(before, unit);
-    if (!longer)
+    /* Where it was left to the program, setting it is the only way to ask for more. */
+    if (!longer && json_is_object(before))
         refuse(changes, path);
     /* Only the trial can tell whether a length in another unit leaves it anything to do. */
     changes->extended |= longer || !comparable;

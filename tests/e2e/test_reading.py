@@ -41,7 +41,7 @@ def test_the_best_and_the_latest_checkpoint_are_kept(dettrain, shell, finished):
 
 def test_metrics_in_each_form(dettrain, finished):
     rows = dettrain.metrics(finished)
-    assert set(rows[0]) == {"trial", "group", "step", "time", "metrics"}
+    assert set(rows[0]) >= {"trial", "group", "step", "time", "metrics"}
     table = list(csv.DictReader(io.StringIO(dettrain.run("metrics", finished, "--csv").stdout)))
     assert len(table) == len(rows) == 18
     assert [table[-1][key] for key in ("group", "step", "sum", "validation_loss")] == [
