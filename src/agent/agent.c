@@ -37,12 +37,12 @@ void agent_on_progress(void *context)
 {
     struct agent *agent = context;
     groups_resume_output(agent);
-uplink_on_progress(agent->uplink);
+    uplink_on_progress(agent->uplink);
     if (!agent->finishing || !has_written_all(agent))
         return;
     /* Closing the link tells the leader that all we had is written. */
     uplink_close(agent->uplink);
-leader_wind_up(agent->leader);
+    leader_wind_up(agent->leader);
     if (is_wound_up(agent) && console_backlog(agent->console) == 0)
         loop_quit();
 }
@@ -118,8 +118,9 @@ static void on_address(struct agent *agent, const struct frame *frame)
 
 static void on_end(struct agent *agent, const struct frame *frame)
 {
-    if (json_at(frame->head, "text")) say("%s", json_text_at(frame->head, "text"));
-agent_finish(agent, json_int_at(frame->head, "status"));
+    if (json_at(frame->head, "text"))
+        say("%s", json_text_at(frame->head, "text"));
+    agent_finish(agent, json_int_at(frame->head, "status"));
 }
 
 static const struct {
@@ -129,8 +130,8 @@ static const struct {
 } COMMANDS[] = {
     {"welcome", .to_agent = on_welcome},
     {"end", .to_agent = on_end},
-{"address", .to_agent = on_address},
-{"dump", .to_group = group_on_dump},
+    {"address", .to_agent = on_address},
+    {"dump", .to_group = group_on_dump},
     {"start", .to_agent = group_start},
     {"hold", .to_agent = shelf_hold},
     {"write", .to_agent = shelf_write},
@@ -159,8 +160,10 @@ static void on_rendezvous(void *context, struct link *link, int status, const ch
     struct agent *agent = context;
     if (text)
         say("%s", text);
-    if (link) uplink_attach(agent->uplink, link, 0);
-else agent_finish(agent, status);
+    if (link)
+        uplink_attach(agent->uplink, link, 0);
+    else
+        agent_finish(agent, status);
 }
 
 static json_t *describe_self(const struct agent_options *options)
@@ -177,9 +180,11 @@ static json_t *describe_self(const struct agent_options *options)
         json_object_set_new(record, "own_node", json_true());
     json_object_update_new(
         record,
-        json_pack("{si si so* ss* ss ss ss ss* si so}", "task", launch->task, "tasks", launch->tasks, "guest", options->join ? json_true() : NULL, "slurm_node", getenv("SLURMD_NODENAME"), "launch", launch->id, "version",
-            PACKAGE_VERSION, "arguments", arguments, "job", launch->job, "incarnation",
-            launch->incarnation, "addresses",
+        json_pack(
+            "{si si so* ss* ss ss ss ss* si so}", "task", launch->task, "tasks", launch->tasks,
+            "guest", options->join ? json_true() : NULL, "slurm_node", getenv("SLURMD_NODENAME"),
+            "launch", launch->id, "version", PACKAGE_VERSION, "arguments", arguments, "job",
+            launch->job, "incarnation", launch->incarnation, "addresses",
             address_list(options->experiment ? options->experiment->resources.interfaces : NULL)));
     return record;
 }
@@ -188,10 +193,10 @@ static void take_part(struct agent *agent)
 {
     const struct agent_options *options = agent->options;
     if (options->join) {
-uplink_lose(agent->uplink);
-return;
-}
-if (options->launch.task > 0) {
+        uplink_lose(agent->uplink);
+        return;
+    }
+    if (options->launch.task > 0) {
         struct rendezvous_seeker seeker = {
             .record = agent->record,
             .timeout_s = options->experiment ? options->experiment->timeouts.rendezvous_s
@@ -219,8 +224,8 @@ static void release(struct agent *agent)
     if (agent->groups || !leader_is_done(agent->leader))
         return;
     leader_destroy(agent->leader);
-uplink_destroy(agent->uplink);
-patterns_destroy(agent->patterns);
+    uplink_destroy(agent->uplink);
+    patterns_destroy(agent->patterns);
     shelf_clear(agent);
     sessions_close(agent);
     mpi_servers_destroy(agent);
@@ -228,7 +233,7 @@ patterns_destroy(agent->patterns);
     recorder_destroy(agent->recorder);
     lane_destroy(agent->storage);
     console_destroy(agent->console);
-    
+
     watch_destroy(agent->finish_limit);
     experiment_destroy(agent->experiment);
     json_decref(agent->welcome);
@@ -255,7 +260,7 @@ int agent_run(const struct agent_options *options)
     agent.storage = lane_create();
     lane_on_progress(agent.storage, agent_on_progress, &agent);
     agent.uplink = uplink_create(&agent);
-agent.finish_limit = watch_timer(give_up_waiting, &agent);
+    agent.finish_limit = watch_timer(give_up_waiting, &agent);
 
     take_part(&agent);
     signals_watch(&agent);

@@ -45,19 +45,19 @@ struct agent_options {
     const char *problem;
 
     const char *output_dir; /* or NULL */
-    bool join; /* the run in output_dir, as a guest, with no config */
-bool accept_changes;
+    bool join;              /* the run in output_dir, as a guest, with no config */
+    bool accept_changes;
     bool test;
     /* These are for front ends, and may be left out. */
     const char *meeting_place; /* instead of the run directory or runs/ */
     int slots;                 /* this agent's own number of them */
     bool own_node;             /* it counts as a node even if it shares a host */
-    bool reruns; /* a job that Slurm requeued runs the program again, whatever it is */
-int min_tasks;             /* the run may start and go on with this many of launch.tasks */
-    double last_call_s;        /* how long it then waits for the rest */
+    bool reruns;        /* a job that Slurm requeued runs the program again, whatever it is */
+    int min_tasks;      /* the run may start and go on with this many of launch.tasks */
+    double last_call_s; /* how long it then waits for the rest */
     const struct worker_hooks *hooks;
-/* Each stops the run, and is what workers then get in place of stop_signal. */
-const sigset_t *passed_signals;
+    /* Each stops the run, and is what workers then get in place of stop_signal. */
+    const sigset_t *passed_signals;
 };
 
 /* Returns the exit status. */

@@ -27,11 +27,11 @@ struct console {
     bool one_file, live;
     bool status_shown;
 
-double patience_s; /* 0 if endless */
-struct watch *stall;
-bool stuck;
-lane_fn *on_progress;
-void *context;
+    double patience_s; /* 0 if endless */
+    struct watch *stall;
+    bool stuck;
+    lane_fn *on_progress;
+    void *context;
 };
 
 static const char ERASE_LINE[] = "\r\033[K";
@@ -52,26 +52,30 @@ static void batch_written(void *job)
     console->backlog -= batch->size;
     evbuffer_free(batch->text);
     free(batch);
-watch_stop(console->stall);
-if (console->patience_s && !lane_is_idle(console->lane)) watch_after(console->stall, console->patience_s);
-if (console->stuck) {
- console->stuck = false;
- say("output was dropped here while it could not be written; dettrain logs has it");
-}
-submit(console);
+    watch_stop(console->stall);
+    if (console->patience_s && !lane_is_idle(console->lane))
+        watch_after(console->stall, console->patience_s);
+    if (console->stuck) {
+        console->stuck = false;
+        say("output was dropped here while it could not be written; dettrain logs has it");
+    }
+    submit(console);
 }
 
 static void submit(struct console *console)
 {
-    if (console->filling && console->patience_s) watch_within(console->stall, console->patience_s);
-if (console->filling) lane_submit(console->lane, write_batch, batch_written, console->filling);
+    if (console->filling && console->patience_s)
+        watch_within(console->stall, console->patience_s);
+    if (console->filling)
+        lane_submit(console->lane, write_batch, batch_written, console->filling);
     console->filling = NULL;
 }
 
 static void put(struct console *console, int fd, const char *bytes, size_t size)
 {
-    if (console->stuck) return;
-if (console->filling && console->filling->fd != fd)
+    if (console->stuck)
+        return;
+    if (console->filling && console->filling->fd != fd)
         submit(console);
     if (!console->filling) {
         console->filling = xmalloc(sizeof *console->filling);
@@ -160,9 +164,9 @@ struct console *console_create(lane_fn *on_progress, void *context)
                         out.st_dev == err.st_dev && out.st_ino == err.st_ino;
     console->live = isatty(STDERR_FILENO);
     console->on_progress = on_progress;
-console->context = context;
-console->stall = watch_timer(on_stall, console);
-console->lane = lane_create();
+    console->context = context;
+    console->stall = watch_timer(on_stall, console);
+    console->lane = lane_create();
     lane_on_progress(console->lane, on_progress, context);
     say_through(write_message, console);
     return console;
@@ -174,7 +178,7 @@ void console_destroy(struct console *console)
     if (console->backlog)
         return;
     lane_destroy(console->lane);
-watch_destroy(console->stall);
+    watch_destroy(console->stall);
     free(console);
 }
 

@@ -11,8 +11,8 @@ enum { PARTS_MAX = 1 << 20 };
 struct part {
     void *bytes; /* NULL until it arrives */
     size_t size;
-int agent;
-bool answered; /* by an earlier leader */
+    int agent;
+    bool answered; /* by an earlier leader */
 };
 
 struct exchange {
@@ -85,8 +85,9 @@ void exchanges_add(struct exchanges *exchanges, int agent, const struct frame *p
     }
     if (exchange->parts[index].bytes)
         return;
-    exchange->parts[index] = (struct part){
-        memcpy(xmalloc(part->body_size), part->body, part->body_size), part->body_size, agent, json_true_at(head, "answered")};
+    exchange->parts[index] =
+        (struct part){memcpy(xmalloc(part->body_size), part->body, part->body_size),
+                      part->body_size, agent, json_true_at(head, "answered")};
     if (++exchange->arrived == count) {
         hand_out(exchanges, exchange, head);
         discard(exchanges, exchange);

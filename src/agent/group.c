@@ -95,7 +95,9 @@ static void destroy(void *context)
         if (group->workers[i].killed)
             json_array_append_new(killed, json_integer(group->workers[i].rank));
     group_tell(group, "group_ended",
-               json_pack("{sb so sI sI}", "aborted", (group->aborted && !group->launched) || json_array_size(killed), "killed", killed, "step", (json_int_t)group->step, "checks",
+               json_pack("{sb so sI sI}", "aborted",
+                         (group->aborted && !group->launched) || json_array_size(killed), "killed",
+                         killed, "step", (json_int_t)group->step, "checks",
                          (json_int_t)hold_at_check(group)));
     DL_DELETE(agent->groups, group);
     group_mpi_release(group);
@@ -110,7 +112,7 @@ static void destroy(void *context)
     json_decref(group->master);
     json_decref(group->agreed);
     resume_destroy(group->resume);
-vigil_destroy(group->vigil);
+    vigil_destroy(group->vigil);
     watch_destroy(group->debug_timer);
     json_decref(group->start);
     free(group->workers);
@@ -165,9 +167,9 @@ static void signal_workers(struct group *group, int number)
 void group_on_kill(struct group *group, const struct frame *frame)
 {
     (void)frame;
-group->aborted |= !group->ending;
-group->ending = true;
-signal_workers(group, SIGKILL);
+    group->aborted |= !group->ending;
+    group->ending = true;
+    signal_workers(group, SIGKILL);
     group_check_ended(group);
 }
 
@@ -213,19 +215,21 @@ void group_on_stop(struct group *group, const struct frame *frame)
 
 void group_on_stop_at(struct group *group, const struct frame *frame)
 {
-    if (group->stop_at >= 0) return;
-group->stop_at = json_int64_at(frame->head, "check");
+    if (group->stop_at >= 0)
+        return;
+    group->stop_at = json_int64_at(frame->head, "check");
     for (int i = 0; i < group->worker_count; i++)
         session_send(&group->workers[i], json_incref(frame->head), NULL, 0);
     /* No rank has ever asked whether to stop. */
     if (group->stop_at == 0)
-        signal_workers(group, group->agent->passed_signal ? group->agent->passed_signal : group->agent->experiment->stop_signal);
+        signal_workers(group, group->agent->passed_signal ? group->agent->passed_signal
+                                                          : group->agent->experiment->stop_signal);
 }
 
 static void launch(struct group *group)
 {
     group->launched = true;
-vigil_begin(group);
+    vigil_begin(group);
     group->memory_kills = diagnosis_memory_kills();
     if (json_true_at(group->agent->experiment->config, "debug"))
         watch_after(group->debug_timer, DEBUG_PERIOD_S);
@@ -302,7 +306,7 @@ void group_start(struct agent *agent, const struct frame *frame)
         .port_fd = -1,
         .spare_port_fd = -1,
         .held_at = -1,
-.stop_at = -1,
+        .stop_at = -1,
         .stop_limit = watch_timer(on_stop_limit, group),
         .reaper = watch_timer(destroy, group),
         .progress_timer = watch_timer(send_progress, group),

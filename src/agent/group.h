@@ -22,13 +22,13 @@ struct worker {
     int wait_status;
     struct tail stderr_tail;
     struct scanner *scanner;
-int64_t output_bytes;
-int busy_samples;
+    int64_t output_bytes;
+    int busy_samples;
 
-/* While its stacks are being dumped. */
-struct errand *dump;
-struct tail *dump_tail;
-char *native_stack;
+    /* While its stacks are being dumped. */
+    struct errand *dump;
+    struct tail *dump_tail;
+    char *native_stack;
 
     /* libdettrain */
     struct session *session;
@@ -49,9 +49,9 @@ struct group {
 
     int preparations; /* still under way */
     bool launched, ending;
-bool aborted; /* killed before it had ended by itself */
-struct vigil *vigil;
-    int port_fd;    /* holds MASTER_PORT */
+    bool aborted; /* killed before it had ended by itself */
+    struct vigil *vigil;
+    int port_fd; /* holds MASTER_PORT */
     int spare_port_fd;
     json_t *master; /* {address, port, spare_port} */
     json_t *agreed; /* what rank 0's group decides for all: {master, checkpoint} */
@@ -66,7 +66,7 @@ struct vigil *vigil;
     int fences;
 
     int64_t held_at; /* the most stop checks that a worker had passed when it was held; else -1 */
-int64_t stop_at; /* -1 until agreed */
+    int64_t stop_at; /* -1 until agreed */
     struct watch *stop_limit, *reaper;
 
     int64_t step;

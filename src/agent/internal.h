@@ -20,7 +20,7 @@ struct agent {
     /* From the leader's welcome; NULL before it. */
     json_t *welcome;
     struct experiment *experiment;
-struct patterns *patterns;
+    struct patterns *patterns;
     const char *dir;
     int id;
 
@@ -29,7 +29,7 @@ struct patterns *patterns;
     struct lane *storage;
 
     struct group *groups;
-double lease_s; /* of their keepers; 0 while no other agent could replace them */
+    double lease_s; /* of their keepers; 0 while no other agent could replace them */
     struct setup *setup;
     struct held_save *shelf;
     struct sessions *sessions;

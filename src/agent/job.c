@@ -21,7 +21,7 @@ struct slurm_job {
     struct job_hooks hooks;
     struct errand *errand;
     struct watch *timer;
-    char *description; /* scontrol's */
+    char *description;     /* scontrol's */
     double end_s, limit_s; /* end_s is 0 without a limit */
     bool confirming;
     json_t *lost_nodes;
@@ -46,7 +46,8 @@ static char *field(const char *description, const char *name)
     AUTO_FREE char *key = xformat(" %s=", name);
     const char *after_name = description ? strstr(description, " UserId=") : NULL;
     const char *at = description ? strstr(after_name ? after_name : description, key) : NULL;
-    return at ? xformat("%.*s", (int)strcspn(at + strlen(key), " \n"), at + strlen(key)) : xstrdup("");
+    return at ? xformat("%.*s", (int)strcspn(at + strlen(key), " \n"), at + strlen(key))
+              : xstrdup("");
 }
 
 static double number(const struct slurm_job *job, const char *name)
@@ -105,19 +106,28 @@ static void check_batch_host(struct slurm_job *job)
 static const char *why_cut_short(const struct slurm_job *job)
 {
     bool running = field_is(job, "JobState", "RUNNING");
-    if (job->cause == STOP_NONE || job->cause >= STOP_USER || number(job, "Restarts") > job->launch->incarnation)
+    if (job->cause == STOP_NONE || job->cause >= STOP_USER ||
+        number(job, "Restarts") > job->launch->incarnation)
         return NULL;
     if (!running)
-        return field_is(job, "Reason", "TimeLimit") && job->end_s && clock_wall_s() > job->end_s - CHECK_PERIOD_S ? "reached its time limit" : NULL;
+        return field_is(job, "Reason", "TimeLimit") && job->end_s &&
+                       clock_wall_s() > job->end_s - CHECK_PERIOD_S
+                   ? "reached its time limit"
+                   : NULL;
     if (number(job, "PreemptTime") >= number(job, "StartTime"))
         return "was preempted";
-    return job->cause == STOP_WARNING ? "is near its end" : job->cause == STOP_LOST ? "has lost nodes" : NULL;
+    return job->cause == STOP_WARNING ? "is near its end"
+           : job->cause == STOP_LOST  ? "has lost nodes"
+                                      : NULL;
 }
 
 static void decide(struct slurm_job *job)
 {
-    const char *why = field_is(job, "BatchFlag", "0") || !job->description ? NULL : why_cut_short(job);
-    const char *obstacle = job->obstacle ? job->obstacle : field_is(job, "Requeue", "0") ? "it was submitted without --requeue" : NULL;
+    const char *why =
+        field_is(job, "BatchFlag", "0") || !job->description ? NULL : why_cut_short(job);
+    const char *obstacle = job->obstacle                   ? job->obstacle
+                           : field_is(job, "Requeue", "0") ? "it was submitted without --requeue"
+                                                           : NULL;
     if (why && obstacle)
         say("job %s %s, and is not requeued: %s", job->launch->job, why, obstacle);
     if (!why || obstacle) {
@@ -126,12 +136,16 @@ static void decide(struct slurm_job *job)
     }
     say("job %s %s; requeueing it", job->launch->job, why);
     /* Slurm empties the output file when the job starts again, unless it was opened to append. */
-    static const char script[] = "[ -f \"$2\" ] && cp -- \"$2\" \"$2.$3\"; exec scontrol requeue \"$1\"";
+    static const char script[] =
+        "[ -f \"$2\" ] && cp -- \"$2\" \"$2.$3\"; exec scontrol requeue \"$1\"";
     const char *output = strstr(job->description, " StdOut=");
     output = output ? output + strlen(" StdOut=") : "";
     size_t length = strcspn(output, "\n");
-    run_slurm(job, json_pack("[sssss o o]", "/bin/sh", "-c", script, "sh", job->launch->job,
-                             json_stringn_nocheck(output, length), json_sprintf("%d", job->launch->incarnation)), on_final_command);
+    run_slurm(job,
+              json_pack("[sssss o o]", "/bin/sh", "-c", script, "sh", job->launch->job,
+                        json_stringn_nocheck(output, length),
+                        json_sprintf("%d", job->launch->incarnation)),
+              on_final_command);
 }
 
 static void query(struct slurm_job *job);
@@ -141,19 +155,20 @@ static void on_description(void *context, int wait_status, const char *output)
     struct slurm_job *job = context;
     job->errand = NULL;
     if (job->settled) {
-finish(job);
-return;
-}
-if (job->settling && !job->final_query) {
-job->final_query = true;
-query(job);
-return;
-}
+        finish(job);
+        return;
+    }
+    if (job->settling && !job->final_query) {
+        job->final_query = true;
+        query(job);
+        return;
+    }
     free(job->description);
     job->description = wait_status ? NULL : xstrdup(output);
     if (job->settling) {
         if (wait_status)
-            say("cannot ask Slurm about job %s: %.*s", job->launch->job, (int)strcspn(output, "\n"), output);
+            say("cannot ask Slurm about job %s: %.*s", job->launch->job, (int)strcspn(output, "\n"),
+                output);
         decide(job);
         return;
     }
@@ -168,7 +183,8 @@ return;
 
 static void query(struct slurm_job *job)
 {
-    run_slurm(job, json_pack("[ssss]", "scontrol", "show", "job", job->launch->job), on_description);
+    run_slurm(job, json_pack("[ssss]", "scontrol", "show", "job", job->launch->job),
+              on_description);
 }
 
 static void on_timer(void *context)
@@ -197,7 +213,10 @@ struct slurm_job *job_create(const struct launch *launch, const struct job_hooks
     if (!launch->job)
         return NULL;
     struct slurm_job *job = xmalloc(sizeof *job);
-    *job = (struct slurm_job){.launch = launch, .hooks = *hooks, .timer = watch_timer(on_timer, job), .lost_nodes = json_object()};
+    *job = (struct slurm_job){.launch = launch,
+                              .hooks = *hooks,
+                              .timer = watch_timer(on_timer, job),
+                              .lost_nodes = json_object()};
     watch_after(job->timer, FIRST_QUERY_S);
     return job;
 }
@@ -222,7 +241,8 @@ void job_settle(struct slurm_job *job, const struct run_state *state, const char
     if (!obstacle && job->launch->incarnation >= REQUEUES_MAX)
         obstacle = "that has been done a thousand times";
     job->obstacle = obstacle ? xstrdup(obstacle) : NULL;
-    job->settled = (job->cause == STOP_NONE || job->cause >= STOP_USER) && !json_object_size(job->lost_nodes);
+    job->settled =
+        (job->cause == STOP_NONE || job->cause >= STOP_USER) && !json_object_size(job->lost_nodes);
     job->final_query = !job->errand;
     errand_kill(job->errand);
     if (!job->errand && !job->settled)

@@ -22,7 +22,8 @@ struct leader {
     char *failure; /* from leader_abort */
     int failure_status;
     bool ended, deposed;
-    struct leader *earlier; /* a term of this agent that was cut short; its lanes may still be busy */
+    struct leader
+        *earlier; /* a term of this agent that was cut short; its lanes may still be busy */
 };
 
 /* takeover.c */

@@ -4,8 +4,6 @@
 
 #include "control/state.h"
 
-
-
 /* Whether that leader ended the run. An end from before its time says nothing about it. */
 bool liveness_has_ended(const struct run_state *state, const json_t *header);
 

@@ -17,7 +17,7 @@ void members_send(void *leader, int agent, json_t *head, const void *body, size_
     if (seat->member)
         link_send(seat->member->link, head, body, size);
     else
-json_array_append_new(seat->backlog, head); /* which drops it for one that is lost */
+        json_array_append_new(seat->backlog, head); /* which drops it for one that is lost */
 }
 
 static struct seat *add_seat(struct members *members)
@@ -35,7 +35,10 @@ void members_seat(struct member *member)
 
 void members_turn_away(struct member *member, int status, const char *text)
 {
-    link_send(member->link, json_pack("{ss si so*}", "type", "end", "status", status, "text", text ? json_from_message(text) : NULL), NULL, 0);
+    link_send(member->link,
+              json_pack("{ss si so*}", "type", "end", "status", status, "text",
+                        text ? json_from_message(text) : NULL),
+              NULL, 0);
 }
 
 static void remove_member(struct members *members, struct member *member)
@@ -52,7 +55,8 @@ static void report_loss(struct leader *leader, int agent, const char *reason, bo
 {
     const json_t *record = json_array_get(leader->run.state->agents, (size_t)agent);
     job_note_silence(leader->job, json_text_at(record, "slurm_node"), silent);
-    scribe_submit(leader->scribe, json_pack("{ss si ss}", "type", "agent_lost", "agent", agent, "reason", reason));
+    scribe_submit(leader->scribe,
+                  json_pack("{ss si ss}", "type", "agent_lost", "agent", agent, "reason", reason));
 }
 
 static void on_loss(struct member *member)
@@ -63,8 +67,10 @@ static void on_loss(struct member *member)
     parties_on_loss(member);
     remove_member(leader->members, member);
     if (id >= 0 && !leader->ended) {
-        if (succession_must_yield(leader->experiment->timeouts.node_s, scribe_unconfirmed_s(leader->scribe)))
-            leader_step_down(leader, "it has lost an agent, and cannot reach the run directory to see whether that one leads now");
+        if (succession_must_yield(leader->experiment->timeouts.node_s,
+                                  scribe_unconfirmed_s(leader->scribe)))
+            leader_step_down(leader, "it has lost an agent, and cannot reach the run directory to "
+                                     "see whether that one leads now");
         else
             report_loss(leader, id, fault, fault == LINK_SILENT);
     }
@@ -76,7 +82,8 @@ static void on_rejoin(struct member *member, json_t *message)
     struct leader *leader = member->leader;
     struct members *members = leader->members;
     int id = json_int_at(message, "agent");
-    bool known = json_int_at(message, "opened") == leader->run.state->opened && id >= 0 && id < members->seat_count;
+    bool known = json_int_at(message, "opened") == leader->run.state->opened && id >= 0 &&
+                 id < members->seat_count;
     struct seat *seat = known ? &members->seats[id] : NULL;
     /* It saw its link break before we did, so messages may be missing either way. */
     if (seat && seat->member) {
@@ -107,7 +114,8 @@ static void on_frame(void *context, const struct frame *frame)
         return;
     else if (member->id >= 0 && json_text_is(frame->head, "type", "ready"))
         parties_on_ready(member, frame->head);
-    else if (member->id >= 0 || (member->party && json_text_is(frame->head, "type", "stop") && !json_true_at(member->record, "guest")))
+    else if (member->id >= 0 || (member->party && json_text_is(frame->head, "type", "stop") &&
+                                 !json_true_at(member->record, "guest")))
         leader_on_message(member->leader, member->id, frame);
     else if (!member->record && json_text_is(frame->head, "type", "hello"))
         parties_on_hello(member, frame->head);
@@ -134,7 +142,8 @@ static void learn_own_address(struct members *members, const struct link *link)
     for (const struct member *member = members->all; member; member = member->next) {
         AUTO_FREE char *seen_as = link_address(member->link, true);
         if (member->id >= 0 && address_is_loopback(seen_as))
-            link_send(member->link, json_pack("{ss ss}", "type", "address", "address", reached_at), NULL, 0);
+            link_send(member->link, json_pack("{ss ss}", "type", "address", "address", reached_at),
+                      NULL, 0);
     }
 }
 
@@ -163,7 +172,8 @@ static void on_predecessor_limit(void *context)
 {
     struct leader *leader = context;
     bool silent = leader->members->predecessor_is_silent;
-give_up_on(leader, leader->members->predecessor, silent ? "it led the run, and fell silent" : "it led the run, and is gone", silent);
+    give_up_on(leader, leader->members->predecessor,
+               silent ? "it led the run, and fell silent" : "it led the run, and is gone", silent);
 }
 
 static void on_return_limit(void *context)
@@ -200,7 +210,7 @@ void members_await_return(struct leader *leader, int predecessor, double predece
 {
     struct members *members = leader->members;
     members->predecessor = predecessor;
-members->predecessor_is_silent = predecessor_wait_s > 0;
+    members->predecessor_is_silent = predecessor_wait_s > 0;
     if (predecessor < members->seat_count && predecessor != leader->agent->id)
         watch_after(members->predecessor_limit, predecessor_wait_s);
     watch_after(members->return_limit, leader->experiment->timeouts.node_s);

@@ -30,7 +30,7 @@ struct members {
     struct party *parties;
     char *own_address; /* by which other nodes reached us */
     int predecessor;
-bool predecessor_is_silent;
+    bool predecessor_is_silent;
     struct watch *predecessor_limit, *return_limit;
     int status; /* once dismissed */
 };

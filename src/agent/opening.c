@@ -29,10 +29,11 @@ static int check_changes(const struct agent_options *options, const char *dir,
         state->config ? experiment_compare(options->experiment, state->config).refused : NULL;
     if (!changed || options->accept_changes)
         return 0;
-    return error_set(err,
-                     "the run in %s was last started with other values of: %s\nGive -o a new directory, or "
-                     "add --accept-changes to continue it with the new ones",
-                     dir, changed);
+    return error_set(
+        err,
+        "the run in %s was last started with other values of: %s\nGive -o a new directory, or "
+        "add --accept-changes to continue it with the new ones",
+        dir, changed);
 }
 
 /* Whoever starts a program by hand knows what it does with its own files, but those in its trial
@@ -92,7 +93,8 @@ static int claim(const json_t *self, int last_segment, struct opened_run *run, s
     return STATUS_DONE;
 }
 
-int opening_take_over(const json_t *self, int last_segment, struct opened_run *run, struct error *err)
+int opening_take_over(const json_t *self, int last_segment, struct opened_run *run,
+                      struct error *err)
 {
     struct journal_tip tip;
     run->state = state_create();
@@ -111,11 +113,17 @@ int opening_open(const struct agent_options *options, const json_t *self, struct
     *run = (struct opened_run){.dir = find_dir(options, err)};
     int last_segment = 0;
     int status = run->dir ? inspect(options, self, run->dir, &last_segment, err) : STATUS_USAGE;
-    if (status == STATUS_DONE && (source_place_checkpoints(options->experiment, run->dir, err) < 0 || source_fetch(options->experiment, run->dir, err) < 0)) status = STATUS_USAGE;
-if (status == STATUS_DONE) status = claim(self, last_segment, run, err);
-    if (status != STATUS_DONE) opening_close(run);
-for (int id = 1; run->state && id <= run->state->trial_count; id++)
-if (state_trial(run->state, id)->phase != PHASE_COMPLETED) checkpoint_sweep_drafts(run->dir, id);
+    if (status == STATUS_DONE &&
+        (source_place_checkpoints(options->experiment, run->dir, err) < 0 ||
+         source_fetch(options->experiment, run->dir, err) < 0))
+        status = STATUS_USAGE;
+    if (status == STATUS_DONE)
+        status = claim(self, last_segment, run, err);
+    if (status != STATUS_DONE)
+        opening_close(run);
+    for (int id = 1; run->state && id <= run->state->trial_count; id++)
+        if (state_trial(run->state, id)->phase != PHASE_COMPLETED)
+            checkpoint_sweep_drafts(run->dir, id);
     return status;
 }
 

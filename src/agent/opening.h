@@ -19,7 +19,8 @@ int opening_open(const struct agent_options *options, const json_t *self, struct
 
 /* The same for an agent that replaces its leader; run->dir is set. It claims nothing if the run has
  * ended, which run->state then shows. */
-int opening_take_over(const json_t *self, int last_segment, struct opened_run *run, struct error *err);
+int opening_take_over(const json_t *self, int last_segment, struct opened_run *run,
+                      struct error *err);
 
 void opening_close(struct opened_run *run);
 

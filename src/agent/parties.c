@@ -60,22 +60,28 @@ static void refuse(struct party *party, int status, const char *reason)
 /* Returns the record for the journal. */
 static json_t *welcome(struct member *member, bool first_on_node)
 {
-    static const char *const spent_keys[] = {"cpus", "gpus", "devices", "locality", "launch", "arguments", "lost"};
+    static const char *const spent_keys[] = {"cpus",   "gpus",      "devices", "locality",
+                                             "launch", "arguments", "lost"};
     const struct leader *leader = member->leader;
     const struct run_state *state = leader->run.state;
     const char *own_address = leader->members->own_address;
     AUTO_FREE char *seen_as = link_address(member->link, true);
     const char *address = address_is_loopback(seen_as) && own_address ? own_address : seen_as;
     const struct party *party = member->party;
-    bool has_peers = party && (party->present > 1 || json_array_size(json_at(member->record, "slots")) > 1);
+    bool has_peers =
+        party && (party->present > 1 || json_array_size(json_at(member->record, "slots")) > 1);
     members_seat(member);
-    link_send(member->link,
-              json_pack("{ss si si si si ss ss ss sb sb sO}", "type", "welcome", "agent", member->id, "agents",
-                        party ? party->expected : 1, "opened", state->opened, "epoch", state->epoch, "dir", leader->run.dir, "run_id",
-                        leader->agent->welcome ? json_text_at(leader->agent->welcome, "run_id") : leader->agent->name,
-                        "address", address, "hosts_mpi", first_on_node && has_peers && leader->experiment->resources.slots_per_trial != 1,
-                        "runs_setup", member->sets_up, "config", leader->experiment->config),
-              NULL, 0);
+    link_send(
+        member->link,
+        json_pack("{ss si si si si ss ss ss sb sb sO}", "type", "welcome", "agent", member->id,
+                  "agents", party ? party->expected : 1, "opened", state->opened, "epoch",
+                  state->epoch, "dir", leader->run.dir, "run_id",
+                  leader->agent->welcome ? json_text_at(leader->agent->welcome, "run_id")
+                                         : leader->agent->name,
+                  "address", address, "hosts_mpi",
+                  first_on_node && has_peers && leader->experiment->resources.slots_per_trial != 1,
+                  "runs_setup", member->sets_up, "config", leader->experiment->config),
+        NULL, 0);
     json_t *record = json_copy(member->record);
     json_object_set_new(record, "address", json_string(address));
     for (size_t i = 0; i < COUNT_OF(spent_keys); i++)
@@ -96,11 +102,13 @@ static void announce(const struct party *party, const struct geometry *geometry)
         if (geometry->tasks > 1)
             xappend(&text, ", met through %s", party->met_by_mpi ? "MPI" : "the file system");
         say("%s; run directory %s", text, leader->run.dir);
-        advice_give(geometry, &agent->options->launch, agent->record, leader->experiment, agent->options->command);
+        advice_give(geometry, &agent->options->launch, agent->record, leader->experiment,
+                    agent->options->command);
     }
 }
 
-static int divide(const struct party *party, json_t *records, struct geometry *geometry, struct error *err)
+static int divide(const struct party *party, json_t *records, struct geometry *geometry,
+                  struct error *err)
 {
     struct experiment asked = *party->leader->experiment;
     if (!party->is_first || asked.resources.min_slots)
@@ -108,12 +116,15 @@ static int divide(const struct party *party, json_t *records, struct geometry *g
     if (geometry_divide(records, &asked, geometry, err) < 0)
         return -1;
     if (party->is_first && geometry->slots < asked.resources.min_slots)
-        return error_set(err, "resources.min_slots is %d, but the allocation has only %d", asked.resources.min_slots, geometry->slots);
+        return error_set(err, "resources.min_slots is %d, but the allocation has only %d",
+                         asked.resources.min_slots, geometry->slots);
     if (party->is_first && geometry->slots < command_least_slots(&asked))
-        return error_set(err, "the roles need more slots than there are; ask for more, or set resources.slots_per_node");
+        return error_set(err, "the roles need more slots than there are; ask for more, or set "
+                              "resources.slots_per_node");
     const json_t *first = json_array_get(party->leader->run.state->agents, 0);
     if (first && !json_at(json_array_get(json_at(first, "slots"), 0), "gpu") != !geometry->gpus)
-        return error_set(err, "the run trains on %s, so these slots cannot join it", geometry->gpus ? "CPUs" : "GPUs");
+        return error_set(err, "the run trains on %s, so these slots cannot join it",
+                         geometry->gpus ? "CPUs" : "GPUs");
     return 0;
 }
 
@@ -142,12 +153,16 @@ static void admit(struct party *party)
         nodes_seen += first_on_node;
         member->sets_up = first_on_node && has_setup;
         party->setups += member->sets_up;
-        json_object_update_new(member->record, json_pack("{si so*}", "node", first_node + node, "setting_up", has_setup ? json_true() : NULL));
+        json_object_update_new(member->record,
+                               json_pack("{si so*}", "node", first_node + node, "setting_up",
+                                         has_setup ? json_true() : NULL));
         json_array_append_new(records, welcome(member, first_on_node));
     }
     json_t *event = json_pack("{ss so}", "type", "agents", "agents", records);
     if (party->is_first && party->least < party->expected)
-        json_object_set_new(event, "least", json_integer(party->least * (json_int_t)json_array_size(json_at(json_array_get(records, 0), "slots"))));
+        json_object_set_new(event, "least",
+                            json_integer(party->least * (json_int_t)json_array_size(json_at(
+                                                            json_array_get(records, 0), "slots"))));
     scribe_submit(leader->scribe, event);
     if (!party->setups)
         disband(leader->members, party);
@@ -210,9 +225,14 @@ static void on_deadline(void *context)
 static struct party *add_party(struct leader *leader, const char *launch, int expected)
 {
     struct party *party = xmalloc(sizeof *party);
-    *party = (struct party){.leader = leader, .launch = xstrdup(launch), .by_task = xcalloc((size_t)expected, sizeof(struct member *)),
-                            .expected = expected, .least = 1, .last_call_s = GUEST_LAST_CALL_S,
-                            .last_call = watch_timer(assemble, party), .impatience = watch_timer(on_impatience, party),
+    *party = (struct party){.leader = leader,
+                            .launch = xstrdup(launch),
+                            .by_task = xcalloc((size_t)expected, sizeof(struct member *)),
+                            .expected = expected,
+                            .least = 1,
+                            .last_call_s = GUEST_LAST_CALL_S,
+                            .last_call = watch_timer(assemble, party),
+                            .impatience = watch_timer(on_impatience, party),
                             .deadline = watch_timer(on_deadline, party)};
     DL_APPEND(leader->members->parties, party);
     return party;
@@ -234,15 +254,17 @@ static void readmit(struct member *member, const json_t *hello)
 {
     struct leader *leader = member->leader;
     json_t *earlier = json_array_get(leader->run.state->agents, (size_t)json_int_at(hello, "was"));
-    if (json_int_at(hello, "opened") != leader->run.state->opened || !json_true_at(earlier, "lost")) {
+    if (json_int_at(hello, "opened") != leader->run.state->opened ||
+        !json_true_at(earlier, "lost")) {
         members_turn_away(member, STATUS_STOPPED, "the run has gone on without this task");
         return;
     }
     member->record = json_copy(earlier);
     json_object_del(member->record, "setting_up");
     job_note_silence(leader->job, json_text_at(earlier, "slurm_node"), false);
-say("task %d on %s is back", json_int_at(earlier, "task"), json_text_at(earlier, "host"));
-    scribe_submit(leader->scribe, json_pack("{ss s[o]}", "type", "agents", "agents", welcome(member, false)));
+    say("task %d on %s is back", json_int_at(earlier, "task"), json_text_at(earlier, "host"));
+    scribe_submit(leader->scribe,
+                  json_pack("{ss s[o]}", "type", "agents", "agents", welcome(member, false)));
 }
 
 /* Sets *place to the task's place in it. */
@@ -252,11 +274,14 @@ static struct party *party_for(struct leader *leader, const json_t *record, int 
     bool is_guest = json_true_at(record, "guest");
     *place = json_int_at(record, "task");
     for (struct party *party = leader->members->parties; party; party = party->next)
-        if (!party->assembled && party->is_first != is_guest && json_text_is(record, "launch", party->launch) &&
-            *place >= 0 && *place < party->expected && !party->by_task[*place])
+        if (!party->assembled && party->is_first != is_guest &&
+            json_text_is(record, "launch", party->launch) && *place >= 0 &&
+            *place < party->expected && !party->by_task[*place])
             return party;
-    bool is_late = leader->agent->options->min_tasks && json_text_is(leader->agent->record, "launch", launch);
-    if (!leader->run.state->sizes || !(is_guest || is_late) || *place < 0 || *place >= json_int_at(record, "tasks"))
+    bool is_late =
+        leader->agent->options->min_tasks && json_text_is(leader->agent->record, "launch", launch);
+    if (!leader->run.state->sizes || !(is_guest || is_late) || *place < 0 ||
+        *place >= json_int_at(record, "tasks"))
         return NULL;
     if (!is_guest)
         *place = 0;
@@ -274,7 +299,9 @@ void parties_on_hello(struct member *member, const json_t *hello)
     int place;
     struct party *party = party_for(leader, record, &place);
     if (!party) {
-        members_turn_away(member, STATUS_USAGE, leader->run.state->sizes ? "the run does not expect this task" : "the run is still waiting for its own tasks");
+        members_turn_away(member, STATUS_USAGE,
+                          leader->run.state->sizes ? "the run does not expect this task"
+                                                   : "the run is still waiting for its own tasks");
         return;
     }
     member->record = json_incref(record);
@@ -284,11 +311,15 @@ void parties_on_hello(struct member *member, const json_t *hello)
     party->met_by_mpi |= json_text_is(hello, "met_by", "MPI");
 
     const json_t *own = leader->agent->record;
-    const char *difference = !json_text_is(record, "version", json_text_at(own, "version")) ? "version of dettrain"
-                             : party->is_first && !json_text_is(record, "arguments", json_text_at(own, "arguments")) ? "command line" : NULL;
+    const char *difference =
+        !json_text_is(record, "version", json_text_at(own, "version")) ? "version of dettrain"
+        : party->is_first && !json_text_is(record, "arguments", json_text_at(own, "arguments"))
+            ? "command line"
+            : NULL;
     if (difference) {
-        AUTO_FREE char *reason = xformat("task %d on %s has another %s than the leader; all tasks of a launch form one run",
-                                         json_int_at(record, "task"), json_text_at(record, "host"), difference);
+        AUTO_FREE char *reason = xformat(
+            "task %d on %s has another %s than the leader; all tasks of a launch form one run",
+            json_int_at(record, "task"), json_text_at(record, "host"), difference);
         refuse(party, STATUS_USAGE, reason);
     } else if (party->present == party->expected) {
         assemble(party);
@@ -307,7 +338,8 @@ static void count_setup(struct party *party, struct member *member)
     for (int task = 0; task < party->expected; task++)
         if (party->by_task[task])
             json_array_append_new(agents, json_integer(party->by_task[task]->id));
-    scribe_submit(party->leader->scribe, json_pack("{ss so}", "type", "agents_ready", "agents", agents));
+    scribe_submit(party->leader->scribe,
+                  json_pack("{ss so}", "type", "agents_ready", "agents", agents));
     disband(party->leader->members, party);
 }
 
@@ -319,7 +351,8 @@ void parties_on_ready(struct member *member, const json_t *message)
         count_setup(member->party, member);
         return;
     }
-    AUTO_FREE char *reason = xformat("setup failed on %s: %s", json_text_at(member->record, "host"), json_text_at(message, "fault"));
+    AUTO_FREE char *reason = xformat("setup failed on %s: %s", json_text_at(member->record, "host"),
+                                     json_text_at(message, "fault"));
     refuse(member->party, STATUS_FAILED, reason);
 }
 
@@ -336,8 +369,9 @@ void parties_on_loss(struct member *member)
     if (party->assembled) {
         count_setup(party, member);
     } else if (party->is_first && party->least == party->expected) {
-        AUTO_FREE char *reason = xformat("lost task %d on %s before the start: %s", json_int_at(member->record, "task"),
-                                         json_text_at(member->record, "host"), link_fault(member->link));
+        AUTO_FREE char *reason =
+            xformat("lost task %d on %s before the start: %s", json_int_at(member->record, "task"),
+                    json_text_at(member->record, "host"), link_fault(member->link));
         refuse(party, STATUS_FAILED, reason);
     }
 }

@@ -4,7 +4,6 @@
 #include "util/alloc.h"
 #include "util/json.h"
 
-
 enum { LINE_BYTES_MAX = 64 << 10 };
 
 struct patterns {
@@ -33,7 +32,9 @@ struct patterns *patterns_create(const struct experiment *experiment)
     if (json_array_size(policies) == 0)
         return NULL;
     struct patterns *patterns = xmalloc(sizeof *patterns);
-    *patterns = (struct patterns){policies, xcalloc(json_array_size(policies), sizeof(pcre2_code *)), pcre2_match_data_create(2, NULL)};
+    *patterns =
+        (struct patterns){policies, xcalloc(json_array_size(policies), sizeof(pcre2_code *)),
+                          pcre2_match_data_create(2, NULL)};
     JSON_EACH(policy, policies) {
         patterns->compiled[policy_index] = pattern_compile(json_text_at(policy, "pattern"), NULL);
         pcre2_jit_compile(patterns->compiled[policy_index], PCRE2_JIT_COMPLETE);
@@ -52,7 +53,8 @@ void patterns_destroy(struct patterns *patterns)
     free(patterns);
 }
 
-struct scanner *scanner_create(struct patterns *patterns, void (*on_policy)(void *context, const json_t *policy),
+struct scanner *scanner_create(struct patterns *patterns,
+                               void (*on_policy)(void *context, const json_t *policy),
                                void *context)
 {
     if (!patterns)
@@ -70,7 +72,8 @@ static void end_line(struct scanner *scanner, struct line *line)
     const struct patterns *patterns = scanner->patterns;
     JSON_EACH(policy, line->size ? patterns->policies : NULL) {
         if (scanner->matched[policy_index] ||
-            pcre2_match(patterns->compiled[policy_index], (PCRE2_SPTR)line->text, line->size, 0, 0, patterns->match, NULL) < 0)
+            pcre2_match(patterns->compiled[policy_index], (PCRE2_SPTR)line->text, line->size, 0, 0,
+                        patterns->match, NULL) < 0)
             continue;
         scanner->matched[policy_index] = true;
         scanner->on_policy(scanner->context, policy);

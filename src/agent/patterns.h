@@ -12,7 +12,8 @@ void patterns_destroy(struct patterns *patterns);
 struct scanner;
 
 /* `on_policy` gets each log policy that matches, once. */
-struct scanner *scanner_create(struct patterns *patterns, void (*on_policy)(void *context, const json_t *policy),
+struct scanner *scanner_create(struct patterns *patterns,
+                               void (*on_policy)(void *context, const json_t *policy),
                                void *context);
 void scanner_feed(struct scanner *scanner, int fd, const char *bytes, size_t size);
 

@@ -38,7 +38,7 @@ static void append_time_left(char **line, const json_t *trial, int64_t step, int
         return;
     double spent_s = clock_steady_s() - json_double_at(trial, "first_s");
     AUTO_FREE char *left = clock_span_text(spent_s / (double)gained * (double)(total - step));
-xappend(line, ", %s left", left);
+    xappend(line, ", %s left", left);
 }
 
 static char *describe(const json_t *trial)
@@ -82,7 +82,8 @@ static void note_busy(json_t *trial, json_t *shares)
         double now = json_real_value(share);
         double mean = before ? json_double_at(before, "busy") : now;
         json_object_set_new(json_at(trial, "ranks"), rank,
-                            json_pack("{sf si}", "busy", mean + (now - mean) * BUSY_WEIGHT, "reports", json_int_at(before, "reports") + 1));
+                            json_pack("{sf si}", "busy", mean + (now - mean) * BUSY_WEIGHT,
+                                      "reports", json_int_at(before, "reports") + 1));
     }
 }
 
@@ -95,7 +96,8 @@ static json_t *slow_ranks(const json_t *trial)
     json_t *load;
     json_object_foreach(json_at(trial, "ranks"), rank, load) {
         waiting += json_double_at(load, "busy") < WAITING_BELOW;
-        if (json_double_at(load, "busy") > BUSY_ABOVE && json_int_at(load, "reports") >= REPORTS_TO_JUDGE)
+        if (json_double_at(load, "busy") > BUSY_ABOVE &&
+            json_int_at(load, "reports") >= REPORTS_TO_JUDGE)
             json_array_append_new(slow, json_integer(strtol(rank, NULL, 10)));
     }
     if (json_array_size(slow) && waiting * 2 >= json_object_size(json_at(trial, "ranks")))
@@ -122,11 +124,11 @@ void progress_update(struct progress *progress, const json_t *news)
     }
     json_t *trial = json_object_get(progress->trials, id);
     if (json_at(news, "busy")) {
- note_busy(trial, json_at(news, "busy"));
- json_object_set(trial, "attempt", json_at(news, "attempt"));
- return;
-}
-json_object_update_recursive(trial, (json_t *)news);
+        note_busy(trial, json_at(news, "busy"));
+        json_object_set(trial, "attempt", json_at(news, "attempt"));
+        return;
+    }
+    json_object_update_recursive(trial, (json_t *)news);
     if (!json_at(trial, "step"))
         return;
     double now_s = clock_steady_s();
@@ -151,7 +153,8 @@ json_t *progress_summary(const struct progress *progress)
     json_t *trial;
     json_object_foreach(progress->trials, id, trial)
         json_object_set_new(summary, id,
-                            json_pack("{so* sO sO* sO*}", "slow_ranks", slow_ranks(trial), "attempt", json_at(trial, "attempt"), "step",
+                            json_pack("{so* sO sO* sO*}", "slow_ranks", slow_ranks(trial),
+                                      "attempt", json_at(trial, "attempt"), "step",
                                       json_at(trial, "step"), "total", json_at(trial, "total")));
     return summary;
 }

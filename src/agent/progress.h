@@ -11,7 +11,8 @@ struct progress;
 struct progress *progress_create(struct console *console);
 void progress_destroy(struct progress *progress);
 
-/* `news` is {trial, attempt}, with any of step, total and metrics: {GROUP: {NAME: VALUE}}; or with busy: {RANK: SHARE}. */
+/* `news` is {trial, attempt}, with any of step, total and metrics: {GROUP: {NAME: VALUE}}; or with
+ * busy: {RANK: SHARE}. */
 void progress_update(struct progress *progress, const json_t *news);
 
 /* The mean time of a trial's steps so far, or 0. */

@@ -12,8 +12,8 @@ typedef void remote_fn(void *context, json_t *event);
 struct remote;
 
 /* Syncs the journal, metrics and logs from time to time. */
-struct remote *remote_create(const json_t *config, const char *dir, const char *run_id, remote_fn *fn,
-                             void *context);
+struct remote *remote_create(const json_t *config, const char *dir, const char *run_id,
+                             remote_fn *fn, void *context);
 
 /* The rest accept NULL. */
 void remote_upload(struct remote *remote, int trial, const char *name);

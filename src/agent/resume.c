@@ -116,8 +116,8 @@ void resume_prepare(struct group *group)
             command_resume_pattern(agent->experiment, json_at(group->start, "hparams"), builtins),
         .own.copies_dir = checkpoint_path(agent->dir, group->trial, "own"),
         .own.ledger = ledger ? json_deep_copy(ledger) : json_object(),
-        
-.timer = watch_timer(submit, resume),
+
+        .timer = watch_timer(submit, resume),
         .choosing = true,
         .failed_early = json_true_at(group->start, "failed_early"),
         .programs = xcalloc((size_t)group->worker_count, sizeof(pid_t)),

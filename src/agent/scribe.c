@@ -1,6 +1,5 @@
 #include "agent/scribe.h"
 
-
 #include "control/controller.h"
 #include "control/succession.h"
 #include "loop/lane.h"
@@ -17,8 +16,8 @@ struct batch {
     json_t *records, *commands;
     json_t *snapshot; /* to start a new segment from, or NULL */
     json_t *pulse, *request;
-double began_s;
-bool failed, replaced, wants_roll;
+    double began_s;
+    bool failed, replaced, wants_roll;
     struct error err;
 };
 
@@ -29,7 +28,7 @@ struct scribe {
     json_t *records, *commands; /* for the next batch */
     struct batch batch;
     double pulse_s, confirmed_s;
-bool pulse_is_due, failed;
+    bool pulse_is_due, failed;
     struct lane *lane;
     struct watch *flush, *pulse, *wake;
 };
@@ -46,10 +45,10 @@ static void write_batch(void *context)
     if (batch->pulse && !batch->failed)
         batch->failed = journal_check_lead(journal, &batch->err) < 0;
     batch->replaced = batch->failed && errno == EEXIST;
-if (batch->pulse && !batch->failed) {
-rundir_write_pulse(scribe->run->dir, batch->pulse, NULL);
-batch->request = rundir_take_request(scribe->run->dir);
-}
+    if (batch->pulse && !batch->failed) {
+        rundir_write_pulse(scribe->run->dir, batch->pulse, NULL);
+        batch->request = rundir_take_request(scribe->run->dir);
+    }
     batch->wants_roll = journal_wants_roll(journal);
 }
 
@@ -69,17 +68,20 @@ static void batch_done(void *context)
     json_decref(batch->pulse);
     batch->records = NULL;
     json_auto_t *request = batch->request;
-if (scribe->failed || batch->failed) {
- scribe->failed = true;
- json_decref(batch->commands);
- scribe->hooks.on_failure(scribe->hooks.context, batch->err.text, batch->replaced);
- return;
-}
-scribe->confirmed_s = batch->began_s;
-carry_out(scribe, batch->commands);
-watch_after(scribe->flush, 0);
-if (request && json_int_at(request, "epoch") >= scribe->run->state->opened)
- scribe_submit(scribe, json_pack("{ss si ss ss}", "type", json_int_at(request, "trial") ? "stop_trial" : "stop", "trial", json_int_at(request, "trial"), "reason", "asked by dettrain stop", "cause", "user"));
+    if (scribe->failed || batch->failed) {
+        scribe->failed = true;
+        json_decref(batch->commands);
+        scribe->hooks.on_failure(scribe->hooks.context, batch->err.text, batch->replaced);
+        return;
+    }
+    scribe->confirmed_s = batch->began_s;
+    carry_out(scribe, batch->commands);
+    watch_after(scribe->flush, 0);
+    if (request && json_int_at(request, "epoch") >= scribe->run->state->opened)
+        scribe_submit(scribe, json_pack("{ss si ss ss}", "type",
+                                        json_int_at(request, "trial") ? "stop_trial" : "stop",
+                                        "trial", json_int_at(request, "trial"), "reason",
+                                        "asked by dettrain stop", "cause", "user"));
 }
 
 static json_t *take(json_t **array)
@@ -112,7 +114,7 @@ static void flush(void *context)
         .commands = take(&scribe->commands),
         .snapshot = scribe->batch.wants_roll ? state_snapshot(scribe->run->state) : NULL,
         .pulse = pulse,
-.began_s = clock_steady_s(),
+        .began_s = clock_steady_s(),
     };
     lane_submit(scribe->lane, write_batch, batch_done, scribe);
 }
@@ -160,8 +162,8 @@ struct scribe *scribe_create(struct opened_run *run, const struct experiment *ex
     *scribe = (struct scribe){.run = run,
                               .controller = controller_create(run->state, experiment),
                               .hooks = *hooks,
-.pulse_s = succession_pulse_s(experiment->timeouts.node_s),
-.confirmed_s = clock_steady_s(),
+                              .pulse_s = succession_pulse_s(experiment->timeouts.node_s),
+                              .confirmed_s = clock_steady_s(),
                               .records = json_array(),
                               .commands = json_array(),
                               .lane = lane_create(),

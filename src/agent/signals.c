@@ -12,7 +12,8 @@ static struct watched {
 
 bool signals_pass_on(const struct agent *agent, int number)
 {
-    return agent->options->passed_signals && sigismember(agent->options->passed_signals, number) == 1;
+    return agent->options->passed_signals &&
+           sigismember(agent->options->passed_signals, number) == 1;
 }
 
 static void on_signal(void *context)
@@ -29,8 +30,15 @@ static void on_signal(void *context)
         agent_finish(agent, STATUS_STOPPED);
     } else {
         const char *name = sigabbrev_np(number);
-        AUTO_FREE char *reason = xformat("SIG%s on %s", name ? name : "RT", json_text_at(agent->record, "host"));
-        agent_tell_leader(agent, json_pack("{ss ss ss sb}", "type", "stop", "cause", number == SIGINT ? "user" : number == SIGUSR1 ? "warning" : "signal", "reason", reason, "now", insistent), NULL, 0);
+        AUTO_FREE char *reason =
+            xformat("SIG%s on %s", name ? name : "RT", json_text_at(agent->record, "host"));
+        agent_tell_leader(agent,
+                          json_pack("{ss ss ss sb}", "type", "stop", "cause",
+                                    number == SIGINT    ? "user"
+                                    : number == SIGUSR1 ? "warning"
+                                                        : "signal",
+                                    "reason", reason, "now", insistent),
+                          NULL, 0);
     }
 }
 
@@ -41,6 +49,7 @@ void signals_watch(struct agent *agent)
     for (int number = 1; number < NSIG; number++) {
         bool stops = number == SIGINT || number == SIGTERM || number == SIGUSR1 || number == SIGHUP;
         if ((stops || signals_pass_on(agent, number)) && !(number == SIGHUP && under_nohup))
-            signals[number] = (struct watched){agent, watch_signal(number, on_signal, &signals[number])};
+            signals[number] =
+                (struct watched){agent, watch_signal(number, on_signal, &signals[number])};
     }
 }

@@ -13,7 +13,8 @@
 #include <stdio.h>
 #include <string.h>
 
-int source_place_checkpoints(const struct experiment *experiment, const char *dir, struct error *err)
+int source_place_checkpoints(const struct experiment *experiment, const char *dir,
+                             struct error *err)
 {
     AUTO_FREE char *root = storage_directory(experiment->config);
     AUTO_FREE char *link = xformat("%s/checkpoints", dir);
@@ -48,7 +49,8 @@ static char *find_in_run(const char *dir, int id, const char *uuid, struct error
         const struct trial *trial = state->trials[i];
         JSON_EACH(checkpoint, trial->checkpoints) {
             AUTO_FREE char *its_uuid = state_checkpoint_uuid(state, trial, checkpoint);
-            if (!path && (id ? trial->id == id && checkpoint == trial_latest_checkpoint(trial) : strcasecmp(its_uuid, uuid) == 0))
+            if (!path && (id ? trial->id == id && checkpoint == trial_latest_checkpoint(trial)
+                             : strcasecmp(its_uuid, uuid) == 0))
                 path = checkpoint_path(dir, trial->id, json_text_at(checkpoint, "name"));
         }
     }
@@ -71,8 +73,11 @@ static char *find_nearby(const char *dir, const char *uuid, struct error *err)
         if (listing)
             closedir(listing);
     }
-    error_set(err, "%s is no checkpoint's path, nor the uuid of one in a run beside this one or under %s/; "
-                   "searcher.source_run says where to look", uuid, RUNDIR_DEFAULT_PARENT);
+    error_set(
+        err,
+        "%s is no checkpoint's path, nor the uuid of one in a run beside this one or under %s/; "
+        "searcher.source_run says where to look",
+        uuid, RUNDIR_DEFAULT_PARENT);
     return path;
 }
 
@@ -109,7 +114,8 @@ static int take_copy(const char *from, const char *to, struct error *err)
             return -1;
     if (take_file(from, draft, "manifest.json", err) < 0 || checkpoint_verify(draft, err) < 0)
         return -1;
-    return rename(draft, to) < 0 ? error_sys(err, "cannot create %s", to) : file_sync_parent(to, err);
+    return rename(draft, to) < 0 ? error_sys(err, "cannot create %s", to)
+                                 : file_sync_parent(to, err);
 }
 
 char *source_path(const struct experiment *experiment, const char *dir)

@@ -6,7 +6,8 @@
 #include "control/state.h"
 
 /* Makes `checkpoints` a link into checkpoint_storage's directory, if it has one. */
-int source_place_checkpoints(const struct experiment *experiment, const char *dir, struct error *err);
+int source_place_checkpoints(const struct experiment *experiment, const char *dir,
+                             struct error *err);
 
 /* Gives the run a copy of the searcher's source, which the run that it came from may remove. */
 int source_fetch(const struct experiment *experiment, const char *dir, struct error *err);

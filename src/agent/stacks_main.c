@@ -100,8 +100,9 @@ int main(int argc, char **argv)
         /* Python prints without its lock, which can crash an interpreter that is at work. */
         if (argc > 2 || tree[i].state != 'R' || (walk.frames && !walk.in_interpreter))
             tgkill(tree[i].pid, tree[i].pid, PYTHON_STACK_SIGNAL);
-}
-/* The agent reads what Python has printed once we exit. */
-if (python_asked) usleep(300000);
-return STATUS_DONE;
+    }
+    /* The agent reads what Python has printed once we exit. */
+    if (python_asked)
+        usleep(300000);
+    return STATUS_DONE;
 }

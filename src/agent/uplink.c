@@ -30,8 +30,8 @@ struct look {
 struct uplink {
     struct agent *agent;
     struct link *link;
-    bool greeted;  /* the leader knows who is on this link */
-    bool outcast;  /* it counted us as lost; we join anew once our workers are gone */
+    bool greeted;          /* the leader knows who is on this link */
+    bool outcast;          /* it counted us as lost; we join anew once our workers are gone */
     json_t *known_address; /* of the leader that we follow */
     struct outbox *outbox;
     struct succession succession;
@@ -75,7 +75,8 @@ static void greet(struct uplink *uplink)
     json_t *hello = json_pack("{ss sO ss}", "type", "hello", "record", agent->record, "met_by",
                               rendezvous_method(agent->rendezvous));
     if (agent->welcome)
-        json_object_update_new(hello, json_pack("{si si}", "was", agent->id, "opened", uplink->succession.opened));
+        json_object_update_new(
+            hello, json_pack("{si si}", "was", agent->id, "opened", uplink->succession.opened));
     send_now(uplink, hello, NULL, 0);
 }
 
@@ -100,7 +101,8 @@ static void search(struct uplink *uplink)
         return;
     uplink->search_began_s = clock_steady_s();
     /* All agents look at once, so many of them must each look seldom. */
-    uplink->look_period_s = LOOK_FIRST_S * (1 + json_int_at(uplink->agent->welcome, "agents") / 16.0);
+    uplink->look_period_s =
+        LOOK_FIRST_S * (1 + json_int_at(uplink->agent->welcome, "agents") / 16.0);
     watch_after(uplink->next_look, 0);
 }
 
@@ -156,7 +158,8 @@ static void on_frame(void *context, const struct frame *frame)
 void uplink_attach(struct uplink *uplink, struct link *link, int epoch)
 {
     const struct agent *agent = uplink->agent;
-    const struct experiment *experiment = agent->experiment ? agent->experiment : agent->options->experiment;
+    const struct experiment *experiment =
+        agent->experiment ? agent->experiment : agent->options->experiment;
     AUTO_FREE char *address = link_address(link, true);
     json_decref(uplink->known_address);
     uplink->known_address = json_pack("[s]", address);
@@ -222,8 +225,10 @@ static void dial(struct uplink *uplink)
     stop_dialling(uplink);
     uplink->dialled_epoch = epoch;
     bool known = epoch == uplink->succession.epoch && uplink->known_address;
-    json_auto_t *addresses = known ? json_incref(uplink->known_address) : address_candidates(json_at(header, "leader"));
-    uplink->dialer = dialer_create(addresses, json_int_at(header, "leader.port"), uplink->look.key, on_dialled, uplink);
+    json_auto_t *addresses =
+        known ? json_incref(uplink->known_address) : address_candidates(json_at(header, "leader"));
+    uplink->dialer = dialer_create(addresses, json_int_at(header, "leader.port"), uplink->look.key,
+                                   on_dialled, uplink);
 }
 
 static void do_look(void *context)
@@ -265,7 +270,8 @@ static void decide(struct uplink *uplink)
         .epoch = epoch,
         .opened = json_at(header, "leader.opened") ? json_int_at(header, "leader.opened") : epoch,
         .leader = json_int_at(header, "leader.agent"),
-        .pulse = json_int_at(look->pulse, "epoch") == epoch ? json_double_at(look->pulse, "time") : 0,
+        .pulse =
+            json_int_at(look->pulse, "epoch") == epoch ? json_double_at(look->pulse, "time") : 0,
     };
     enum succession_move move = succession_decide(&uplink->succession, &sighting, clock_steady_s());
     if (move == SUCCESSION_LEAVE) {
@@ -274,8 +280,9 @@ static void decide(struct uplink *uplink)
         dial(uplink);
     } else if (move == SUCCESSION_CLAIM) {
         stop_dialling(uplink);
-        look->takeover = takeover_create(uplink->agent, look->tip.segment, sighting.opened, sighting.leader,
-                                         succession_wait_for_predecessor_s(&uplink->succession));
+        look->takeover =
+            takeover_create(uplink->agent, look->tip.segment, sighting.opened, sighting.leader,
+                            succession_wait_for_predecessor_s(&uplink->succession));
         submit_look(uplink);
     }
 }
@@ -298,16 +305,24 @@ static void on_next_look(void *context)
     const struct agent *agent = uplink->agent;
     if (agent->finishing)
         return;
-    double patience_s = agent->experiment ? agent->experiment->timeouts.rendezvous_s + agent->experiment->timeouts.node_s : JOIN_PATIENCE_S;
+    double patience_s = agent->experiment ? agent->experiment->timeouts.rendezvous_s +
+                                                agent->experiment->timeouts.node_s
+                                          : JOIN_PATIENCE_S;
     if (clock_steady_s() - uplink->search_began_s > patience_s) {
         AUTO_FREE char *why = xformat("it has had no leader for %.0f s (%s)", patience_s,
-            uplink->look.busy ? "the run directory does not answer" : uplink->look.failed ? uplink->look.err.text : uplink->fault ? uplink->fault : "no answer");
+                                      uplink->look.busy     ? "the run directory does not answer"
+                                      : uplink->look.failed ? uplink->look.err.text
+                                      : uplink->fault       ? uplink->fault
+                                                            : "no answer");
         leave(uplink, why);
         return;
     }
-    double slowest_s = agent->experiment ? succession_pulse_s(agent->experiment->timeouts.node_s) / 2 : LOOK_SLOWEST_S;
+    double slowest_s = agent->experiment
+                           ? succession_pulse_s(agent->experiment->timeouts.node_s) / 2
+                           : LOOK_SLOWEST_S;
     watch_after(uplink->next_look, uplink->look_period_s);
-    uplink->look_period_s = fmax(fmin(uplink->look_period_s * 1.2, slowest_s), uplink->look_period_s);
+    uplink->look_period_s =
+        fmax(fmin(uplink->look_period_s * 1.2, slowest_s), uplink->look_period_s);
     if (uplink->look.busy)
         return;
     uplink->look.dir = agent->dir ? agent->dir : agent->options->output_dir;

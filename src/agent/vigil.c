@@ -19,7 +19,7 @@ struct vigil {
     double began_s, period_s;
     int64_t progress;
     int samples;
-    double stopped_s;    /* counted in our own ticks, so that a suspended job is not accused */
+    double stopped_s; /* counted in our own ticks, so that a suspended job is not accused */
     double unscanned_s;
     bool tree_stopped;
 };
@@ -29,7 +29,8 @@ static int64_t measure_progress(const struct group *group)
 {
     int64_t steps = group->step;
     int64_t output = 0;
-    for (const struct worker *worker = group->workers; worker < group->workers + group->worker_count; worker++) {
+    for (const struct worker *worker = group->workers;
+         worker < group->workers + group->worker_count; worker++) {
         steps += worker_checks_passed(worker) + worker->saves;
         output += worker->output_bytes;
     }
@@ -61,14 +62,17 @@ static void watch_for_stops(struct group *group, bool quiet)
 {
     struct vigil *vigil = group->vigil;
     const struct experiment *experiment = group->agent->experiment;
-    double limit_s = experiment->timeouts.hang_s > 0 ? fmin(experiment->timeouts.hang_s, experiment->timeouts.node_s) : experiment->timeouts.node_s;
+    double limit_s = experiment->timeouts.hang_s > 0
+                         ? fmin(experiment->timeouts.hang_s, experiment->timeouts.node_s)
+                         : experiment->timeouts.node_s;
     vigil->unscanned_s = quiet ? vigil->unscanned_s + vigil->period_s : 0;
     vigil->tree_stopped &= quiet;
     if (vigil->unscanned_s > limit_s / TREE_SCANS_PER_LIMIT) {
         vigil->unscanned_s = 0;
         vigil->tree_stopped = any_stopped(group, true);
     }
-    vigil->stopped_s = vigil->tree_stopped || any_stopped(group, false) ? vigil->stopped_s + vigil->period_s : 0;
+    vigil->stopped_s =
+        vigil->tree_stopped || any_stopped(group, false) ? vigil->stopped_s + vigil->period_s : 0;
     if (vigil->stopped_s > limit_s) {
         vigil->stopped_s = 0;
         group_tell(group, "process_stopped", NULL);
@@ -85,14 +89,17 @@ static bool is_waiting(pid_t pid)
 
 static void sample_waits(struct group *group)
 {
-    for (struct worker *worker = group->workers; worker < group->workers + group->worker_count; worker++)
+    for (struct worker *worker = group->workers; worker < group->workers + group->worker_count;
+         worker++)
         worker->busy_samples += program_of(worker) && !is_waiting(program_of(worker));
     if (++group->vigil->samples < SAMPLES_PER_REPORT)
         return;
     json_t *busy = json_object();
-    for (struct worker *worker = group->workers; worker < group->workers + group->worker_count; worker++) {
+    for (struct worker *worker = group->workers; worker < group->workers + group->worker_count;
+         worker++) {
         AUTO_FREE char *rank = xformat("%d", worker->rank);
-        json_object_set_new(busy, rank, json_real((double)worker->busy_samples / SAMPLES_PER_REPORT));
+        json_object_set_new(busy, rank,
+                            json_real((double)worker->busy_samples / SAMPLES_PER_REPORT));
         worker->busy_samples = 0;
     }
     group->vigil->samples = 0;
@@ -115,15 +122,20 @@ static void on_timer(void *context)
     if (group->size > 1 && !json_at(experiment->config, "roles"))
         sample_waits(group);
 
-    double longest_s = fmin(PERIOD_MAX_S, (experiment->timeouts.hang_s > 0 ? experiment->timeouts.hang_s : experiment->timeouts.node_s) / 8);
-    vigil->period_s = fmin(fmax((clock_steady_s() - vigil->began_s) * PERIOD_PER_AGE, PERIOD_MIN_S), longest_s);
+    double longest_s =
+        fmin(PERIOD_MAX_S, (experiment->timeouts.hang_s > 0 ? experiment->timeouts.hang_s
+                                                            : experiment->timeouts.node_s) /
+                               8);
+    vigil->period_s =
+        fmin(fmax((clock_steady_s() - vigil->began_s) * PERIOD_PER_AGE, PERIOD_MIN_S), longest_s);
     watch_after(vigil->timer, vigil->period_s);
 }
 
 void vigil_begin(struct group *group)
 {
     group->vigil = xmalloc(sizeof *group->vigil);
-    *group->vigil = (struct vigil){watch_timer(on_timer, group), clock_steady_s(), .period_s = PERIOD_MIN_S};
+    *group->vigil =
+        (struct vigil){watch_timer(on_timer, group), clock_steady_s(), .period_s = PERIOD_MIN_S};
     watch_after(group->vigil->timer, PERIOD_MIN_S);
 }
 

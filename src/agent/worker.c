@@ -43,7 +43,7 @@ void worker_clear(struct worker *worker)
     release_descriptor(&worker->page_fd);
     release_descriptor(&worker->restore_fd);
     free(worker->native_stack);
-free(worker->dump_tail);
+    free(worker->dump_tail);
 }
 
 int64_t worker_checks_passed(const struct worker *worker)
@@ -98,8 +98,12 @@ static void on_program_exit(void *context, const struct keeper_exit *exit)
     session_end(worker);
     output_drain(worker->outputs[1]);
     /* Slurm may signal a worker before its agent. */
-if (exit->after_stop_signal) group_tell(worker->group, "stop", json_pack("{so}", "reason", json_sprintf("a signal on %s", json_text_at(worker->group->agent->record, "host"))));
-worker->wait_status = exit->wait_status;
+    if (exit->after_stop_signal)
+        group_tell(worker->group, "stop",
+                   json_pack("{so}", "reason",
+                             json_sprintf("a signal on %s",
+                                          json_text_at(worker->group->agent->record, "host"))));
+    worker->wait_status = exit->wait_status;
     worker->killed = exit->killed_by_us;
     worker->failed = exit->wait_status != 0 && !worker->killed;
     if (exit->unstartable)
@@ -107,8 +111,10 @@ worker->wait_status = exit->wait_status;
     else if (worker->failed)
         report_exit(worker, exit->wait_status);
     else if (worker->killed && diagnosis_has_traceback(&worker->stderr_tail))
-        worker_report_failure(worker, "raised an exception, and had not yet exited", "failed", false);
-else if (!worker->killed) group_tell(worker->group, "worker_done", NULL);
+        worker_report_failure(worker, "raised an exception, and had not yet exited", "failed",
+                              false);
+    else if (!worker->killed)
+        group_tell(worker->group, "worker_done", NULL);
 }
 
 static void close_outputs(struct worker *worker)
@@ -116,9 +122,9 @@ static void close_outputs(struct worker *worker)
     for (int i = 0; i < 2; i++) {
         output_destroy(worker->outputs[i]);
         worker->outputs[i] = NULL;
-}
-scanner_destroy(worker->scanner);
-worker->scanner = NULL;
+    }
+    scanner_destroy(worker->scanner);
+    worker->scanner = NULL;
     const struct worker_hooks *hooks = worker->group->agent->options->hooks;
     if (hooks)
         hooks->on_end(worker->hook_state, worker->failed, worker->wait_status);
@@ -127,7 +133,9 @@ worker->scanner = NULL;
 static void on_policy(void *context, const json_t *policy)
 {
     struct worker *worker = context;
-    group_tell(worker->group, "log_policy", json_pack("{sO sO?}", "name", json_at(policy, "name"), "action", json_at(policy, "action")));
+    group_tell(worker->group, "log_policy",
+               json_pack("{sO sO?}", "name", json_at(policy, "name"), "action",
+                         json_at(policy, "action")));
 }
 
 static void on_output(void *context, int fd, const char *bytes, size_t size)
@@ -135,10 +143,13 @@ static void on_output(void *context, int fd, const char *bytes, size_t size)
     struct worker *worker = context;
     const struct worker_hooks *hooks = worker->group->agent->options->hooks;
     /* A dump is no sign of life. */
-if (fd == STDERR_FILENO && worker->dump_tail) tail_add(worker->dump_tail, bytes, size);
-else worker->output_bytes += (int64_t)size;
-if (fd == STDERR_FILENO && !worker->dump_tail) tail_add(&worker->stderr_tail, bytes, size);
-scanner_feed(worker->scanner, fd, bytes, size);
+    if (fd == STDERR_FILENO && worker->dump_tail)
+        tail_add(worker->dump_tail, bytes, size);
+    else
+        worker->output_bytes += (int64_t)size;
+    if (fd == STDERR_FILENO && !worker->dump_tail)
+        tail_add(&worker->stderr_tail, bytes, size);
+    scanner_feed(worker->scanner, fd, bytes, size);
     if (hooks)
         hooks->on_output(worker->hook_state, fd, bytes, size);
 }
@@ -201,14 +212,15 @@ int worker_start(struct worker *worker, struct error *err)
     AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
     struct worker_plan plan = {argv, env, {{.tag = tag}, {.tag = tag}}};
     consult_hooks(worker, &plan);
-worker->scanner = scanner_create(agent->patterns, on_policy, worker);
+    worker->scanner = scanner_create(agent->patterns, on_policy, worker);
 
     struct keeper_spec spec = {.argv = argv,
                                .env = env,
                                .cpus = json_at(worker->slot, "cpus"),
                                .stdio = {worker->rank == 0 ? STDIN_FILENO : -1, -1, -1},
                                .extra_fd = -1,
-.ignore_warning = agent->experiment->stop_signal != SIGUSR1 && !signals_pass_on(agent, SIGUSR1),
+                               .ignore_warning = agent->experiment->stop_signal != SIGUSR1 &&
+                                                 !signals_pass_on(agent, SIGUSR1),
                                .on_exit = on_program_exit,
                                .on_empty = on_tree_gone,
                                .context = worker};
@@ -229,6 +241,7 @@ worker->scanner = scanner_create(agent->patterns, on_policy, worker);
         close_outputs(worker);
     else if (worker->rank == 0)
         provenance_record(worker->group, argv, env);
-    if (worker->keeper && agent->lease_s) keeper_renew(worker->keeper, agent->lease_s);
-return worker->keeper ? 0 : -1;
+    if (worker->keeper && agent->lease_s)
+        keeper_renew(worker->keeper, agent->lease_s);
+    return worker->keeper ? 0 : -1;
 }

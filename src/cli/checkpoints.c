@@ -39,10 +39,14 @@ static json_t *list_all(const struct run_view *view, bool with_damaged)
         JSON_EACH(checkpoint, state_trial(view->state, id)->checkpoints) {
             AUTO_FREE char *path = checkpoint_path(view->dir, id, json_text_at(checkpoint, "name"));
             AUTO_FREE char *real = realpath(path, NULL);
-AUTO_FREE char *uuid = state_checkpoint_uuid(view->state, state_trial(view->state, id), checkpoint);
-if (with_damaged || !json_true_at(checkpoint, "damaged"))
-                json_array_append_new(all, json_pack("{si sO? ss ss sO* sO? sO?}", "trial", id, "step", json_at(checkpoint, "step"), "path", real ? real : path, "uuid", uuid, "uploaded", json_at(checkpoint, "uploaded"),
-                                                     "time", json_at(checkpoint, "time"), "metric",
+            AUTO_FREE char *uuid =
+                state_checkpoint_uuid(view->state, state_trial(view->state, id), checkpoint);
+            if (with_damaged || !json_true_at(checkpoint, "damaged"))
+                json_array_append_new(all, json_pack("{si sO? ss ss sO* sO? sO?}", "trial", id,
+                                                     "step", json_at(checkpoint, "step"), "path",
+                                                     real ? real : path, "uuid", uuid, "uploaded",
+                                                     json_at(checkpoint, "uploaded"), "time",
+                                                     json_at(checkpoint, "time"), "metric",
                                                      json_at(checkpoint, "metric")));
         }
     }

@@ -3,10 +3,10 @@
 #include "cli/commands.h"
 #include "cli/reading.h"
 
-
 static int join(const struct run_view *view, const void *context, struct error *err)
 {
-    struct agent_options options = {.command = "dettrain join", .output_dir = view->dir, .join = true};
+    struct agent_options options = {
+        .command = "dettrain join", .output_dir = view->dir, .join = true};
     (void)context;
     if (launch_detect(&options.launch, err) < 0)
         return STATUS_USAGE;

@@ -11,10 +11,10 @@ static const struct {
     const char *name, *operand, *help;
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
-{"launch", "[FLAG]... SCRIPT", "run a script as torchrun would", cmd_launch},
+    {"launch", "[FLAG]... SCRIPT", "run a script as torchrun would", cmd_launch},
     {"check", "EXP.yaml", "check a config, and show it with its defaults", cmd_check},
-{"join", "DIR", "add this task's slots to a live run", cmd_join},
-{"stop", "DIR", "have a run save and stop", cmd_stop},
+    {"join", "DIR", "add this task's slots to a live run", cmd_join},
+    {"stop", "DIR", "have a run save and stop", cmd_stop},
     {"status", "DIR", "show a live or finished run", cmd_status},
     {"logs", "DIR", "print its workers' output", cmd_logs},
     {"metrics", "DIR", "print its metrics", cmd_metrics},

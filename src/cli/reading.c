@@ -44,7 +44,7 @@ int reading_run(int argc, char **argv, const char *usage, const struct cli_optio
     if (status == STATUS_DONE)
         status = show(&view, choices, &err);
     if (status != STATUS_DONE && *err.text) {
-fflush(stdout);
+        fflush(stdout);
         say("%s", err.text);
     }
     close_view(&view);

@@ -12,10 +12,13 @@
 /* What --set gives to keys that can hold secrets is left out. */
 static char *concealed(const char *argument)
 {
-    const char *setting = strncmp(argument, "--set=", strlen("--set=")) == 0 ? argument + strlen("--set=") : argument;
+    const char *setting =
+        strncmp(argument, "--set=", strlen("--set=")) == 0 ? argument + strlen("--set=") : argument;
     const char *equals = strchr(setting, '=');
     AUTO_FREE char *path = xformat("%.*s", equals ? (int)(equals - setting) : 0, setting);
-    return equals && key_may_be_secret(path + (*path == '+')) ? xformat("%.*s=...", (int)(equals - argument), argument) : xstrdup(argument);
+    return equals && key_may_be_secret(path + (*path == '+'))
+               ? xformat("%.*s=...", (int)(equals - argument), argument)
+               : xstrdup(argument);
 }
 
 static char *quote_command(int argc, char **argv)
@@ -31,8 +34,10 @@ static char *quote_command(int argc, char **argv)
 
 static const char **with_test_overrides(const char **overrides)
 {
-    static const char *const extra[] = {"resources.slots_per_node=1", "resources.slots_per_trial=1",
-                                        "resources.cpus_per_slot=null", "max_restarts=0", "checkpoint_storage=null", NULL};
+    static const char *const extra[] = {
+        "resources.slots_per_node=1",   "resources.slots_per_trial=1",
+        "resources.cpus_per_slot=null", "max_restarts=0",
+        "checkpoint_storage=null",      NULL};
     size_t count = 0;
     while (overrides[count])
         count++;

@@ -24,7 +24,8 @@ static int stop(const struct run_view *view, const void *context, struct error *
         say("it is not running");
         return STATUS_DONE;
     }
-    json_auto_t *request = json_pack("{si si}", "epoch", json_int_at(view->header, "epoch"), "trial", trial ? id : 0);
+    json_auto_t *request =
+        json_pack("{si si}", "epoch", json_int_at(view->header, "epoch"), "trial", trial ? id : 0);
     /* There is room for one request at a time. */
     while (rundir_post_request(view->dir, request, err) < 0 && reading_is_live(view->dir)) {
         if (errno != EEXIST)

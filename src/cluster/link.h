@@ -14,7 +14,8 @@ typedef void link_fn(void *context, const struct frame *frame);
 /* Nothing is delivered before this. */
 void link_deliver_to(struct link *link, link_fn *fn, void *context);
 
-/* Sends a `ping` every eighth of the timeout, and counts it as lost when the peer is silent for `timeout_s`. */
+/* Sends a `ping` every eighth of the timeout, and counts it as lost when the peer is silent for
+ * `timeout_s`. */
 void link_keep_alive(struct link *link, double timeout_s);
 
 /* Takes `head`. */

@@ -187,8 +187,8 @@ struct dialer {
     size_t tried;
     int port;
     struct watch *stagger;
-char *fault;
-bool refused;
+    char *fault;
+    bool refused;
 };
 
 static void note_fault(struct endpoint *endpoint, const char *fault)
@@ -196,7 +196,7 @@ static void note_fault(struct endpoint *endpoint, const char *fault)
     struct dialer *dialer = (struct dialer *)endpoint;
     free(dialer->fault);
     dialer->fault = xstrdup(fault);
-dialer->refused |= fault == OTHER_KEY || strcmp(fault, strerror(ECONNREFUSED)) == 0;
+    dialer->refused |= fault == OTHER_KEY || strcmp(fault, strerror(ECONNREFUSED)) == 0;
     watch_after(dialer->stagger, 0);
 }
 

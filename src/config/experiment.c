@@ -41,9 +41,9 @@ static struct experiment *create(json_t *config)
         .keep.trial_best = json_int_at(config, "checkpoint_storage.save_trial_best"),
         .keep.experiment_best = json_int_at(config, "checkpoint_storage.save_experiment_best"),
         .timeouts.rendezvous_s = json_double_at(config, "timeouts.rendezvous"),
-.resources.min_slots = json_int_at(config, "resources.min_slots"),
-.timeouts.hang_s = json_number_value(json_at(config, "timeouts.hang")),
-.timeouts.exit_barrier_s = json_number_value(json_at(config, "timeouts.exit_barrier")),
+        .resources.min_slots = json_int_at(config, "resources.min_slots"),
+        .timeouts.hang_s = json_number_value(json_at(config, "timeouts.hang")),
+        .timeouts.exit_barrier_s = json_number_value(json_at(config, "timeouts.exit_barrier")),
         .timeouts.node_s = json_double_at(config, "timeouts.node"),
         .timeouts.shutdown_s = json_double_at(config, "timeouts.shutdown"),
         .timeouts.collective_s = json_double_at(config, "timeouts.collective"),
@@ -56,7 +56,8 @@ static struct experiment *create(json_t *config)
 static json_t *resolve(const struct field *root, bool restarts_given, struct error *err)
 {
     json_auto_t *config = keys_resolve(root, err);
-    if (!config || program_check(root, config, err) < 0 || storage_check(root, config, err) < 0 || command_check(root, config, err) < 0)
+    if (!config || program_check(root, config, err) < 0 || storage_check(root, config, err) < 0 ||
+        command_check(root, config, err) < 0)
         return NULL;
     json_object_set_new(config, RESTARTS_GIVEN, json_boolean(restarts_given));
     return json_incref(config);

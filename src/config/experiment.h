@@ -29,7 +29,7 @@ struct experiment {
 
     struct {
         int slots_per_node, slots_per_trial, min_slots, cpus_per_slot; /* 0 if unset */
-        const json_t *interfaces;                           /* names and CIDRs */
+        const json_t *interfaces;                                      /* names and CIDRs */
     } resources;
 
     struct {
@@ -38,7 +38,7 @@ struct experiment {
 
     struct {
         double rendezvous_s, node_s, shutdown_s, collective_s;
-double hang_s, exit_barrier_s; /* 0 if unset */
+        double hang_s, exit_barrier_s; /* 0 if unset */
     } timeouts;
 };
 

@@ -33,7 +33,8 @@ static json_t *resolve_action(const struct field *field, struct error *err)
     struct field type = field_member(field, "type");
     if (!field_is_set(field))
         return json_null();
-    return field_choice(json_is_object(field->value) ? &type : field, "cancel_retries exclude_node", err);
+    return field_choice(json_is_object(field->value) ? &type : field, "cancel_retries exclude_node",
+                        err);
 }
 
 static json_t *resolve_policy(const struct key *key, const struct field *policy, struct error *err)
@@ -49,7 +50,9 @@ static json_t *resolve_policy(const struct key *key, const struct field *policy,
     json_auto_t *checked_action = checked_pattern ? resolve_action(&action, err) : NULL;
     if (!checked_action)
         return NULL;
-    return json_pack("{so sO sO}", "name", field_is_set(&name) ? kind_name(key, &name, err) : json_incref(checked_pattern),
+    return json_pack("{so sO sO}", "name",
+                     field_is_set(&name) ? kind_name(key, &name, err)
+                                         : json_incref(checked_pattern),
                      "pattern", checked_pattern, "action", checked_action);
 }
 

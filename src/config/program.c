@@ -108,9 +108,9 @@ int program_check(const struct field *root, const json_t *config, struct error *
     struct field roles = field_member(root, "roles");
     int asked = json_int_at(config, "resources.slots_per_trial");
     int needed = program_role_slots(config);
-int least = json_int_at(config, "resources.min_slots");
-struct field resources = field_member(root, "resources");
-struct field min_slots = field_member(&resources, "min_slots");
+    int least = json_int_at(config, "resources.min_slots");
+    struct field resources = field_member(root, "resources");
+    struct field min_slots = field_member(&resources, "min_slots");
     if (field_is_set(&roles) && field_is_set(&command))
         field_refuse(&roles, err, "stands instead of command; give one of them");
     else if (!field_is_set(&roles) && !field_is_set(&command))
@@ -118,8 +118,11 @@ struct field min_slots = field_member(&resources, "min_slots");
     else if (asked && needed && asked != needed)
         field_refuse(&roles, err, "have %d slots in all, but resources.slots_per_trial is %d",
                      needed, asked);
-    else if (least && field_is_set(&roles)) field_refuse(&min_slots, err, "cannot be used with roles");
-else if (asked && least > asked) field_refuse(&min_slots, err, "is more than resources.slots_per_trial");
-else return 0;
-return -1;
+    else if (least && field_is_set(&roles))
+        field_refuse(&min_slots, err, "cannot be used with roles");
+    else if (asked && least > asked)
+        field_refuse(&min_slots, err, "is more than resources.slots_per_trial");
+    else
+        return 0;
+    return -1;
 }

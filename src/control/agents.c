@@ -24,9 +24,11 @@ static json_t *choose_sizes(const struct controller *controller, const json_t *e
     JSON_EACH(agent, json_at(event, "agents"))
         slots += (int)json_array_size(json_at(agent, "slots"));
     int asked = controller->experiment->resources.slots_per_trial;
-    int least = json_at(event, "least") ? json_int_at(event, "least") : controller->experiment->resources.min_slots;
+    int least = json_at(event, "least") ? json_int_at(event, "least")
+                                        : controller->experiment->resources.min_slots;
     int most = asked ? asked : least ? INT_MAX : slots;
-    return json_pack("{si si sb}", "least", least ? least : most, "most", most, "reruns", json_at(event, "least") != NULL);
+    return json_pack("{si si sb}", "least", least ? least : most, "most", most, "reruns",
+                     json_at(event, "least") != NULL);
 }
 
 void agents_on_joined(struct controller *controller, const json_t *event)
@@ -37,7 +39,9 @@ void agents_on_joined(struct controller *controller, const json_t *event)
                 json_pack("{sO so*}", "agents", json_at(event, "agents"), "sizes",
                           first ? NULL : choose_sizes(controller, event)));
     for (size_t agent = first; agent < json_array_size(state->agents); agent++)
-        placement_add_agent(controller, (int)agent, json_true_at(record_of(controller, (int)agent), "setting_up") ? SLOT_AWAY : SLOT_HERE);
+        placement_add_agent(
+            controller, (int)agent,
+            json_true_at(record_of(controller, (int)agent), "setting_up") ? SLOT_AWAY : SLOT_HERE);
 }
 
 void agents_on_ready(struct controller *controller, const json_t *event)
@@ -49,7 +53,8 @@ void agents_on_ready(struct controller *controller, const json_t *event)
 void agents_take_over(struct controller *controller)
 {
     JSON_EACH(agent, controller->state->agents)
-        placement_add_agent(controller, (int)agent_index, json_true_at(agent, "lost") ? SLOT_GONE : SLOT_AWAY);
+        placement_add_agent(controller, (int)agent_index,
+                            json_true_at(agent, "lost") ? SLOT_GONE : SLOT_AWAY);
 }
 
 void agents_on_rejoin(struct controller *controller, const json_t *event)
@@ -69,8 +74,9 @@ static void remove_agent(struct controller *controller, int agent, const char *r
     placement_set_presence(controller, agent, SLOT_GONE);
     agent_set_remove(controller->leaving, agent);
     free(controller->last_loss);
-    controller->last_loss = xformat("lost task %d on %s (%s)", json_int_at(record_of(controller, agent), "task"),
-                                    host_of(controller, agent), reason);
+    controller->last_loss =
+        xformat("lost task %d on %s (%s)", json_int_at(record_of(controller, agent), "task"),
+                host_of(controller, agent), reason);
     emit_say(controller, "%s", controller->last_loss);
     for (struct job *job = controller->jobs; job; job = job->hh.next) {
         saves_lose_agent(controller, job, agent);
@@ -89,7 +95,8 @@ bool agents_take_leave(struct controller *controller, const json_t *stop)
 {
     int agent = json_int_at(stop, "agent");
     const json_t *record = record_of(controller, agent);
-    if (!json_at(stop, "agent") || !json_true_at(record, "guest") || agent == controller->state->leader)
+    if (!json_at(stop, "agent") || !json_true_at(record, "guest") ||
+        agent == controller->state->leader)
         return false;
     if (json_true_at(record, "lost"))
         return true;
@@ -104,7 +111,8 @@ bool agents_take_leave(struct controller *controller, const json_t *stop)
 static bool is_needed(const struct controller *controller, int agent)
 {
     for (const struct job *job = controller->jobs; job; job = job->hh.next)
-        if (agent_set_has(job->agents, agent) || (agent_set_has(job->holders, agent) && !saves_are_durable(job)))
+        if (agent_set_has(job->agents, agent) ||
+            (agent_set_has(job->holders, agent) && !saves_are_durable(job)))
             return true;
     return false;
 }
@@ -119,7 +127,8 @@ void agents_advance(struct controller *controller)
         if (is_needed(controller, agent))
             continue;
         remove_agent(controller, agent, "it was told to stop");
-        emit_command(controller, "end", json_pack("{si si}", "to", agent, "status", STATUS_STOPPED));
+        emit_command(controller, "end",
+                     json_pack("{si si}", "to", agent, "status", STATUS_STOPPED));
     }
 }
 
@@ -130,7 +139,8 @@ void agents_judge_node(struct controller *controller, const struct job *job)
         const char *key;
         json_t *agent;
         json_object_foreach(job->agents, key, agent)
-            json_object_del(controller->suspects, host_of(controller, (int)json_integer_value(agent)));
+            json_object_del(controller->suspects,
+                            host_of(controller, (int)json_integer_value(agent)));
         controller->successes++;
         return;
     }
@@ -138,13 +148,17 @@ void agents_judge_node(struct controller *controller, const struct job *job)
     if (job->outcome != OUTCOME_FAILED && job->outcome != OUTCOME_FAILED_FIRST)
         return;
     if (!json_object_get(controller->suspects, host))
-        json_object_set_new(controller->suspects, host, json_pack("{s{} si}", "trials", "successes", controller->successes));
+        json_object_set_new(controller->suspects, host,
+                            json_pack("{s{} si}", "trials", "successes", controller->successes));
     const json_t *suspect = json_object_get(controller->suspects, host);
     agent_set_add(json_at(suspect, "trials"), job->id);
     if (json_object_size(json_at(suspect, "trials")) < TRIALS_TO_SET_ASIDE ||
-        json_int_at(suspect, "successes") == controller->successes || json_object_get(controller->state->set_aside, host))
+        json_int_at(suspect, "successes") == controller->successes ||
+        json_object_get(controller->state->set_aside, host))
         return;
     emit_record(controller, "node_set_aside", json_pack("{ss}", "host", host));
-    emit_say(controller, "%s is set aside: %zu different trials have failed on it, while others succeeded elsewhere",
-             host, json_object_size(json_at(suspect, "trials")));
+    emit_say(
+        controller,
+        "%s is set aside: %zu different trials have failed on it, while others succeeded elsewhere",
+        host, json_object_size(json_at(suspect, "trials")));
 }

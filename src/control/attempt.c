@@ -9,7 +9,8 @@
 
 /* Sets *origin to {step, metric, and a save or a checkpoint}, or to NULL for a start from nothing.
  * Returns false if the attempt must wait for storage. */
-static bool find_origin(const struct controller *controller, const struct job *job, const json_t *slots, json_t **origin)
+static bool find_origin(const struct controller *controller, const struct job *job,
+                        const json_t *slots, json_t **origin)
 {
     const struct save *save = saves_newest_whole(job);
     const json_t *checkpoint = trial_latest_checkpoint(job->trial);
@@ -23,8 +24,9 @@ static bool find_origin(const struct controller *controller, const struct job *j
     else if (checkpoint)
         *origin = json_pack("{sO sO sO*}", "checkpoint", json_at(checkpoint, "name"), "step",
                             json_at(checkpoint, "step"), "metric", json_at(checkpoint, "metric"));
-else if (controller->source) *origin = json_pack("{sO sb si}", "path", controller->source, "foreign", true, "step", 0);
-return true;
+    else if (controller->source)
+        *origin = json_pack("{sO sb si}", "path", controller->source, "foreign", true, "step", 0);
+    return true;
 }
 
 void attempt_adopt(struct controller *controller, struct job *job)
@@ -48,7 +50,8 @@ static void check_fit(struct controller *controller, const struct job *job)
     int left = placement_count(controller, job->trial, true);
     if (left >= least)
         return;
-    AUTO_FREE char *reason = xformat("%s%strial %d needs %d slots, and has %d left to use", controller->last_loss ? controller->last_loss : "",
+    AUTO_FREE char *reason = xformat("%s%strial %d needs %d slots, and has %d left to use",
+                                     controller->last_loss ? controller->last_loss : "",
                                      controller->last_loss ? "; " : "", job->id, least, left);
     stop_run(controller, reason, STOP_LOST);
 }
@@ -56,7 +59,8 @@ static void check_fit(struct controller *controller, const struct job *job)
 void attempt_try_start(struct controller *controller, struct job *job)
 {
     struct trial *trial = job->trial;
-    json_auto_t *slots = controller->now_s < job->start_after_s ? NULL : placement_find(controller, trial);
+    json_auto_t *slots =
+        controller->now_s < job->start_after_s ? NULL : placement_find(controller, trial);
     json_auto_t *origin = NULL;
     if (!slots)
         check_fit(controller, job);
@@ -65,27 +69,32 @@ void attempt_try_start(struct controller *controller, struct job *job)
     bool foreign = json_true_at(origin, "foreign");
     if (origin && !foreign)
         emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
-                 (long long)json_int64_at(origin, "step"), json_at(origin, "save") ? "memory" : "storage");
+                 (long long)json_int64_at(origin, "step"),
+                 json_at(origin, "save") ? "memory" : "storage");
     if (trial->size && trial->size != (int)json_array_size(slots))
-        emit_say(controller, "trial %d goes from %d slots to %zu", trial->id, trial->size, json_array_size(slots));
+        emit_say(controller, "trial %d goes from %d slots to %zu", trial->id, trial->size,
+                 json_array_size(slots));
 
     emit_record(controller, "attempt_started",
                 json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
-                          "slots", slots, "from_step", foreign ? NULL : json_at(origin, "step"), "from_metric",
-                          json_at(origin, "metric")));
+                          "slots", slots, "from_step", foreign ? NULL : json_at(origin, "step"),
+                          "from_metric", json_at(origin, "metric")));
     attempt_adopt(controller, job);
-    json_auto_t *common =
-        json_pack("{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early, "trial", trial->id, "attempt", trial->attempts, "hparams",
-                  trial->hparams, "seed", (json_int_t)trial->seed, "restarts", trial->restarts, "origin", origin);
+    json_auto_t *common = json_pack(
+        "{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early,
+        "trial", trial->id, "attempt", trial->attempts, "hparams", trial->hparams, "seed",
+        (json_int_t)trial->seed, "restarts", trial->restarts, "origin", origin);
     job->failed_early = false;
     placement_send_starts(controller, slots, common);
 }
 
 void attempt_try_grow(struct controller *controller, struct job *job)
 {
-    if (job->outcome != OUTCOME_COMPLETED || !controller->free_slots || controller->away_slots || job->hang.first_done_s ||
+    if (job->outcome != OUTCOME_COMPLETED || !controller->free_slots || controller->away_slots ||
+        job->hang.first_done_s ||
         job->trial->size >= json_int_at(controller->state->sizes, "most") ||
-        !restart_may_move(controller, job->trial) || !placement_count(controller, job->trial, false))
+        !restart_may_move(controller, job->trial) ||
+        !placement_count(controller, job->trial, false))
         return;
     emit_say(controller, "trial %d stops, to go on with more slots", job->id);
     attempt_interrupt(controller, job, false);
@@ -111,7 +120,7 @@ void attempt_interrupt(struct controller *controller, struct job *job, bool at_o
     if (at_once) {
         attempt_kill(controller, job);
     } else if (!job->killed && !job->stopping) {
-job->stopping = true;
+        job->stopping = true;
         command_groups(controller, job, "stop");
         job->stop_awaited = json_copy(job->awaited);
     }
@@ -134,13 +143,15 @@ void attempt_on_stop_checks(struct controller *controller, struct job *job, cons
 void attempt_on_own(struct controller *controller, struct job *job, const json_t *event)
 {
     const json_t *before = json_at(job->trial->own, "matches");
-const json_t *matches = json_at(event, "ledger.matches");
-const json_t *newest = json_array_get(matches, json_array_size(matches) - 1);
-/* The newest may yet prove torn, but the one before it has been outlived. */
-bool fresh = newest && !json_text_is(newest, "stamp", json_text_at(event, "ledger.used")) && !json_equal(before, matches);
-job->progressed |= fresh && job->own_checkpoints++ > 0;
-emit_record(controller, "own_checkpoints",
-                json_pack("{si sb sO}", "trial", job->id, "fresh", fresh, "ledger", json_at(event, "ledger")));
+    const json_t *matches = json_at(event, "ledger.matches");
+    const json_t *newest = json_array_get(matches, json_array_size(matches) - 1);
+    /* The newest may yet prove torn, but the one before it has been outlived. */
+    bool fresh = newest && !json_text_is(newest, "stamp", json_text_at(event, "ledger.used")) &&
+                 !json_equal(before, matches);
+    job->progressed |= fresh && job->own_checkpoints++ > 0;
+    emit_record(controller, "own_checkpoints",
+                json_pack("{si sb sO}", "trial", job->id, "fresh", fresh, "ledger",
+                          json_at(event, "ledger")));
 }
 
 void attempt_on_code(struct controller *controller, struct job *job, const json_t *event)
@@ -186,7 +197,11 @@ void attempt_on_damage(struct controller *controller, struct job *job, const jso
         return;
     }
     /* The files may only be elsewhere for now, and training it all again is not ours to decide. */
-    json_auto_t *failure = json_pack("{so}", "reason", json_sprintf("no checkpoint is usable: %s. Put the files back, or start over in a new run directory", reason));
+    json_auto_t *failure = json_pack(
+        "{so}", "reason",
+        json_sprintf(
+            "no checkpoint is usable: %s. Put the files back, or start over in a new run directory",
+            reason));
     verdict_add(controller, job, OUTCOME_BAD_INPUT, json_int_at(event, "agent"), failure);
 }
 
@@ -201,9 +216,10 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
 {
     int64_t step = json_int64_at(event, "step");
     double metric = json_double_at(event, "metric");
-/* A new leader is told again what the old one may have recorded. */
-if (job->adopted && step <= job->trial->validated_step) return;
-emit_record(controller, "validated",
+    /* A new leader is told again what the old one may have recorded. */
+    if (job->adopted && step <= job->trial->validated_step)
+        return;
+    emit_record(controller, "validated",
                 json_pack("{si sI so}", "trial", job->id, "step", (json_int_t)step, "metric",
                           json_from_double(metric)));
     struct save *save;
@@ -219,9 +235,9 @@ void attempt_clear(struct job *job)
     json_decref(job->stop_awaited);
     json_decref(job->failure);
     hangs_clear(job);
-free(job->cancelling_policy);
-job->cancelling_policy = NULL;
-free(job->fates);
+    free(job->cancelling_policy);
+    job->cancelling_policy = NULL;
+    free(job->fates);
     job->fates = NULL;
     job->kill_at_s = 0;
     job->agents = job->awaited = job->stop_awaited = job->failure = NULL;
@@ -239,13 +255,19 @@ static void end_attempt(struct controller *controller, struct job *job)
     agents_judge_node(controller, job);
 
     const struct save *last_save = saves_newest_whole(job);
-    const char *outcome = job->outcome == OUTCOME_INVALID ? "invalid" : failed ? "failed" : job->outcome == OUTCOME_COMPLETED ? "completed" : "interrupted";
+    const char *outcome = job->outcome == OUTCOME_INVALID     ? "invalid"
+                          : failed                            ? "failed"
+                          : job->outcome == OUTCOME_COMPLETED ? "completed"
+                                                              : "interrupted";
     placement_mark(controller, job->trial->slots, false);
     emit_record(controller, "attempt_ended",
-                json_pack("{si si ss sI sb sb ss sI sO*}", "trial", job->id, "attempt", job->trial->attempts,
-                          "outcome", outcome, "step", (json_int_t)job->last_step, "progressed", restart_has_progressed(controller, job),
-                          "restart", failed && job->ending == PHASE_PENDING, "state", phase_name(job->ending),
-                          "save", (json_int_t)(last_save ? last_save->number : 0), "failure", failed ? job->failure : NULL));
+                json_pack("{si si ss sI sb sb ss sI sO*}", "trial", job->id, "attempt",
+                          job->trial->attempts, "outcome", outcome, "step",
+                          (json_int_t)job->last_step, "progressed",
+                          restart_has_progressed(controller, job), "restart",
+                          failed && job->ending == PHASE_PENDING, "state", phase_name(job->ending),
+                          "save", (json_int_t)(last_save ? last_save->number : 0), "failure",
+                          failed ? job->failure : NULL));
     emit_command(controller, "forget", json_pack("{si}", "trial", job->id));
     attempt_clear(job);
     saves_close_attempt(controller, job);
@@ -264,9 +286,10 @@ void attempt_on_group_ended(struct controller *controller, struct job *job, cons
     if (json_int64_at(event, "step") > job->last_step)
         job->last_step = json_int64_at(event, "step");
     verdict_note_killed(job, json_at(event, "killed"));
-/* By an earlier leader's command, or because its lease lapsed. */
-if (json_true_at(event, "aborted") && job->outcome == OUTCOME_COMPLETED) attempt_interrupt(controller, job, true);
-hangs_on_stacks(controller, job, event);
+    /* By an earlier leader's command, or because its lease lapsed. */
+    if (json_true_at(event, "aborted") && job->outcome == OUTCOME_COMPLETED)
+        attempt_interrupt(controller, job, true);
+    hangs_on_stacks(controller, job, event);
     attempt_on_stop_checks(controller, job, event);
     count_ended(controller, job, json_int_at(event, "agent"));
 }

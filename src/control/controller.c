@@ -59,7 +59,7 @@ static struct job *add_job(struct controller *controller, struct trial *trial)
     struct job *job = xmalloc(sizeof *job);
     *job = (struct job){.id = trial->id, .trial = trial, .holders = json_object()};
     HASH_ADD_INT(controller->jobs, id, job);
-return job;
+    return job;
 }
 
 static void remove_job(struct controller *controller, struct job *job)
@@ -102,26 +102,31 @@ static void on_open(struct controller *controller, const json_t *event)
     for (int id = 1; id <= state->trial_count; id++) {
         struct trial *trial = state_trial(state, id);
         bool finished = trial->phase == PHASE_COMPLETED || trial->phase == PHASE_INVALID;
-        if (finished && !changed && !changes.extended) continue;
-if (has_only_to_end(trial) && trial->ending == PHASE_COMPLETED && !changed && !changes.extended) {
- add_job(controller, trial)->ending = PHASE_COMPLETED;
- continue;
-}
+        if (finished && !changed && !changes.extended)
+            continue;
+        if (has_only_to_end(trial) && trial->ending == PHASE_COMPLETED && !changed &&
+            !changes.extended) {
+            add_job(controller, trial)->ending = PHASE_COMPLETED;
+            continue;
+        }
         json_t *hparams = changed ? controller->searcher->revise(&reseeded, experiment) : NULL;
         emit_record(controller, "trial_reopened",
                     json_pack("{si so*}", "trial", id, "hparams", hparams));
         add_job(controller, trial);
     }
     emit_record(controller, "run_opened",
-                json_pack("{sO* si sI so}", "id", state->id ? NULL : json_at(event, "id"), "epoch", json_int_at(event, "epoch"), "seed",
-                          (json_int_t)seed, "config", experiment_public_config(experiment)));
+                json_pack("{sO* si sI so}", "id", state->id ? NULL : json_at(event, "id"), "epoch",
+                          json_int_at(event, "epoch"), "seed", (json_int_t)seed, "config",
+                          experiment_public_config(experiment)));
     begin(controller, event);
 }
 
 static void on_take_over(struct controller *controller, const json_t *event)
 {
     struct run_state *state = controller->state;
-    emit_record(controller, "leader_changed", json_pack("{si si}", "epoch", json_int_at(event, "epoch"), "leader", json_int_at(event, "leader")));
+    emit_record(controller, "leader_changed",
+                json_pack("{si si}", "epoch", json_int_at(event, "epoch"), "leader",
+                          json_int_at(event, "leader")));
     begin(controller, event);
     agents_take_over(controller);
     for (int id = 1; id <= state->trial_count; id++) {
@@ -137,9 +142,11 @@ static void on_take_over(struct controller *controller, const json_t *event)
         }
     }
     JSON_EACH(agent, state->agents)
-        for (struct job *job = controller->jobs; job && json_true_at(agent, "lost"); job = job->hh.next)
+        for (struct job *job = controller->jobs; job && json_true_at(agent, "lost");
+             job = job->hh.next)
             attempt_lose_agent(controller, job, (int)agent_index);
-    AUTO_FREE char *reason = xstrdup(state->reason ? state->reason : "the leader was lost before the start");
+    AUTO_FREE char *reason =
+        xstrdup(state->reason ? state->reason : "the leader was lost before the start");
     if (state->stop_cause || !state->sizes)
         stop_run(controller, reason, state->stop_cause ? state->stop_cause : STOP_LOST);
 }
@@ -158,7 +165,9 @@ void stop_run(struct controller *controller, const char *reason, enum stop_cause
     free(controller->stop_reason);
     controller->stop_reason = xstrdup(reason);
     controller->stop_cause = cause;
-    emit_record(controller, "stop_requested", json_pack("{so ss}", "reason", json_from_message(reason), "cause", stop_cause_name(cause)));
+    emit_record(
+        controller, "stop_requested",
+        json_pack("{so ss}", "reason", json_from_message(reason), "cause", stop_cause_name(cause)));
     if (first)
         interrupt_all(controller, false);
 }
@@ -224,9 +233,12 @@ static void end_run(struct controller *controller, bool work_is_left)
         phase = controller->stop_cause == STOP_FAILURE ? PHASE_FAILED : PHASE_STOPPED;
     const char *reason = phase == PHASE_COMPLETED ? NULL : controller->stop_reason;
     emit_record(controller, "run_ended",
-                json_pack("{ss ss so*}", "state", phase_name(phase), "cause", stop_cause_name(controller->stop_cause), "reason",
+                json_pack("{ss ss so*}", "state", phase_name(phase), "cause",
+                          stop_cause_name(controller->stop_cause), "reason",
                           reason ? json_from_message(reason) : NULL));
-    emit_command(controller, "end", json_pack("{si}", "not_uploaded", (int)json_array_size(controller->uploads.queue)));
+    emit_command(
+        controller, "end",
+        json_pack("{si}", "not_uploaded", (int)json_array_size(controller->uploads.queue)));
 }
 
 static void advance_job(struct controller *controller, struct job *job)
@@ -259,8 +271,9 @@ static void advance(struct controller *controller)
     HASH_ITER(hh, controller->jobs, job, next)
         advance_job(controller, job);
     agents_advance(controller);
-uploads_advance(controller);
-if (!controller->jobs && uploads_are_over(controller)) end_run(controller, controller->state->trial_count == 0);
+    uploads_advance(controller);
+    if (!controller->jobs && uploads_are_over(controller))
+        end_run(controller, controller->state->trial_count == 0);
 }
 
 static const struct {
@@ -270,18 +283,18 @@ static const struct {
 } EVENTS[] = {
     {"open", .for_run = on_open},
     {"take_over", .for_run = on_take_over},
-{"agents", .for_run = agents_on_joined},
-{"agents_ready", .for_run = agents_on_ready},
-{"rejoin", .for_run = agents_on_rejoin},
-{"agent_lost", .for_run = agents_on_lost},
-{"stop_trial", .for_job = on_stop_trial},
-{"log_policy", .for_job = restart_on_policy},
-{"activity", .for_job = hangs_on_activity},
-{"worker_done", .for_job = hangs_on_worker_done},
-{"process_stopped", .for_job = hangs_on_stopped},
-{"stacks", .for_job = hangs_on_stacks},
+    {"agents", .for_run = agents_on_joined},
+    {"agents_ready", .for_run = agents_on_ready},
+    {"rejoin", .for_run = agents_on_rejoin},
+    {"agent_lost", .for_run = agents_on_lost},
+    {"stop_trial", .for_job = on_stop_trial},
+    {"log_policy", .for_job = restart_on_policy},
+    {"activity", .for_job = hangs_on_activity},
+    {"worker_done", .for_job = hangs_on_worker_done},
+    {"process_stopped", .for_job = hangs_on_stopped},
+    {"stacks", .for_job = hangs_on_stacks},
     {"stop", .for_run = on_stop},
-{"uploaded", .for_run = uploads_on_uploaded},
+    {"uploaded", .for_run = uploads_on_uploaded},
     {"library_used", .for_job = attempt_on_library_used},
     {"validated", .for_job = attempt_on_validated},
     {"checkpoint_damaged", .for_job = attempt_on_damage},
@@ -327,9 +340,11 @@ void controller_handle(struct controller *controller, const json_t *event, doubl
 
 double controller_wake_time(const struct controller *controller)
 {
-    double earliest_s = controller->uploads.after_s > controller->now_s ? controller->uploads.after_s : INFINITY;
+    double earliest_s =
+        controller->uploads.after_s > controller->now_s ? controller->uploads.after_s : INFINITY;
     for (const struct job *job = controller->jobs; job; job = job->hh.next) {
-        const double times_s[] = {job->write_after_s, job->kill_at_s, job->start_after_s, hangs_deadline_s(controller, job)};
+        const double times_s[] = {job->write_after_s, job->kill_at_s, job->start_after_s,
+                                  hangs_deadline_s(controller, job)};
         for (size_t i = 0; i < COUNT_OF(times_s); i++)
             if (times_s[i] > controller->now_s)
                 earliest_s = fmin(earliest_s, times_s[i]);
@@ -349,9 +364,9 @@ struct controller *controller_create(struct run_state *state, const struct exper
     controller->experiment = experiment;
     controller->searcher = searcher_find(experiment->searcher.name);
     assert(controller->searcher);
-controller->uploads.queue = json_array();
-controller->leaving = json_object();
-controller->suspects = json_object();
+    controller->uploads.queue = json_array();
+    controller->leaving = json_object();
+    controller->suspects = json_object();
     return controller;
 }
 
@@ -363,11 +378,11 @@ void controller_destroy(struct controller *controller)
         remove_job(controller, controller->jobs);
     free(controller->stop_reason);
     free(controller->slots);
-free(controller->first_slots);
-free(controller->last_loss);
-json_decref(controller->leaving);
-json_decref(controller->suspects);
-json_decref(controller->uploads.queue);
-json_decref(controller->source);
+    free(controller->first_slots);
+    free(controller->last_loss);
+    json_decref(controller->leaving);
+    json_decref(controller->suspects);
+    json_decref(controller->uploads.queue);
+    json_decref(controller->source);
     free(controller);
 }

@@ -5,14 +5,12 @@
  *   open {epoch, id, seed, source}   start or continue the run; `id` and `seed` are for a new one
  *   take_over {epoch, leader, source}   instead of that, from a leader that is gone
  *   agents {agents, least}   these have joined; they are numbered on from the last
- *   agents_ready {agents}, agent_lost {agent, reason}, stop {reason, cause, now}, stop_trial {trial}
- *   committed {trial, save, error}, uploaded {error}, wake
- * Events from the agents, all with {agent}:
- *   rejoin {attempts}, stop {reason, cause, now}, written {trial, save, files, error}
- * and those that also have {trial, attempt}:
- *   library_used, code {code}, validated {step, metric}, own_checkpoints {ledger}
- *   saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name, reason}
- *   activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
+ *   agents_ready {agents}, agent_lost {agent, reason}, stop {reason, cause, now}, stop_trial
+ * {trial} committed {trial, save, error}, uploaded {error}, wake Events from the agents, all with
+ * {agent}: rejoin {attempts}, stop {reason, cause, now}, written {trial, save, files, error} and
+ * those that also have {trial, attempt}: library_used, code {code}, validated {step, metric},
+ * own_checkpoints {ledger} saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name,
+ * reason} activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
  *   worker_failed {rank, reason, stderr, verdict, primary, needed}
  *   stop_checks {checks}, group_ended {step, checks, killed, aborted}
  * Commands to an agent, all with {to}:

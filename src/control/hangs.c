@@ -28,7 +28,8 @@ void hangs_on_worker_done(struct controller *controller, struct job *job, const 
 static double quiet_deadline_s(const struct controller *controller, const struct job *job)
 {
     double limit_s = controller->experiment->timeouts.hang_s;
-    return job->hang.active_s + (limit_s > 0 ? limit_s : QUIET_S * pow(QUIET_GROWTH, job->hang.dumps));
+    return job->hang.active_s +
+           (limit_s > 0 ? limit_s : QUIET_S * pow(QUIET_GROWTH, job->hang.dumps));
 }
 
 static double exit_deadline_s(const struct controller *controller, const struct job *job)
@@ -56,8 +57,9 @@ static void investigate(struct controller *controller, struct job *job, char *re
     hang->dumps++;
     hang->awaited = json_copy(job->awaited);
     hang->stacks = json_array();
-    emit_to(controller, job->awaited, "dump",
-            json_pack("{si si sb}", "trial", job->id, "attempt", job->trial->attempts, "force", fatal));
+    emit_to(
+        controller, job->awaited, "dump",
+        json_pack("{si si sb}", "trial", job->id, "attempt", job->trial->attempts, "force", fatal));
 }
 
 void hangs_on_stopped(struct controller *controller, struct job *job, const json_t *event)
@@ -73,10 +75,15 @@ void hangs_advance(struct controller *controller, struct job *job)
     if (controller->now_s < hangs_deadline_s(controller, job))
         return;
     if (controller->now_s >= exit_deadline_s(controller, job))
-        investigate(controller, job, xformat("still running %g s after another rank ended (timeouts.exit_barrier)", experiment->timeouts.exit_barrier_s), true);
+        investigate(controller, job,
+                    xformat("still running %g s after another rank ended (timeouts.exit_barrier)",
+                            experiment->timeouts.exit_barrier_s),
+                    true);
     else
-        investigate(controller, job, xformat("no progress for %.0f s%s", controller->now_s - job->hang.active_s,
-                                             experiment->timeouts.hang_s > 0 ? " (timeouts.hang)" : ""), experiment->timeouts.hang_s > 0);
+        investigate(controller, job,
+                    xformat("no progress for %.0f s%s", controller->now_s - job->hang.active_s,
+                            experiment->timeouts.hang_s > 0 ? " (timeouts.hang)" : ""),
+                    experiment->timeouts.hang_s > 0);
 }
 
 /* Lower is odder: stopped, then not waiting for its peers, then in a place where few others are. */
@@ -96,7 +103,9 @@ static const json_t *find_odd_one(const struct job *job, char **text)
     json_auto_t *counts = json_object();
     JSON_EACH(stack, stacks) {
         const char *signature = json_text_at(stack, "signature");
-        json_object_set_new(counts, signature, json_integer(json_integer_value(json_object_get(counts, signature)) + 1));
+        json_object_set_new(
+            counts, signature,
+            json_integer(json_integer_value(json_object_get(counts, signature)) + 1));
     }
     const json_t *odd = json_array_get(stacks, 0);
     const json_t *usual = odd;
@@ -117,7 +126,8 @@ static const json_t *find_odd_one(const struct job *job, char **text)
     AUTO_FREE bool *alike = xcalloc((size_t)size, sizeof *alike);
     JSON_EACH(stack, stacks)
         if (stack != odd && json_int_at(stack, "rank") < size)
-            alike[json_int_at(stack, "rank")] = json_text_is(stack, "signature", json_text_at(usual, "signature"));
+            alike[json_int_at(stack, "rank")] =
+                json_text_is(stack, "signature", json_text_at(usual, "signature"));
     AUTO_FREE char *others = ranges_name("rank", alike, size);
     xappend(text, "; the odd one out is rank %d, %s %s, with %s in %s", json_int_at(odd, "rank"),
             json_true_at(odd, "stopped") ? "stopped in" : "in", json_text_at(odd, "where"), others,
@@ -139,11 +149,13 @@ void hangs_on_stacks(struct controller *controller, struct job *job, const json_
         return;
     AUTO_FREE char *text = xstrdup(hang->reason);
     const json_t *odd = find_odd_one(job, &text);
-    json_auto_t *failure = json_pack("{si so}", "rank", json_int_at(odd, "rank"), "reason", json_from_message(text));
+    json_auto_t *failure =
+        json_pack("{si so}", "rank", json_int_at(odd, "rank"), "reason", json_from_message(text));
     if (hang->fatal && odd)
         verdict_add(controller, job, OUTCOME_FAILED_FIRST, json_int_at(odd, "agent"), failure);
     else if (odd)
-        emit_say(controller, "trial %d: %s. It goes on; timeouts.hang would restart it", job->id, text);
+        emit_say(controller, "trial %d: %s. It goes on; timeouts.hang would restart it", job->id,
+                 text);
     json_decref(hang->awaited);
     json_decref(hang->stacks);
     hang->awaited = hang->stacks = NULL;

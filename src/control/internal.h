@@ -14,7 +14,7 @@ struct slot {
     int agent, node;
     int index; /* among its agent's */
     enum presence presence;
-bool busy;
+    bool busy;
 };
 
 enum save_stage { SAVE_FILLING, SAVE_WHOLE, SAVE_WRITING, SAVE_COMMITTING, SAVE_DURABLE };
@@ -71,15 +71,15 @@ struct job {
     unsigned char *fates; /* an enum fate for each rank */
     double started_s, kill_at_s;
     struct hang hang;
-bool stopping, progressed;
-int own_checkpoints; /* new ones, in this attempt */
-bool withdrawn; /* by the user: it is not started again */
-bool adopted; /* from an earlier leader */
-bool unstarted; /* one of its agents never got the command */
-char *cancelling_policy;
-int instant_failures;
-double start_after_s;
-bool failed_early; /* the last attempt, and by itself */
+    bool stopping, progressed;
+    int own_checkpoints; /* new ones, in this attempt */
+    bool withdrawn;      /* by the user: it is not started again */
+    bool adopted;        /* from an earlier leader */
+    bool unstarted;      /* one of its agents never got the command */
+    char *cancelling_policy;
+    int instant_failures;
+    double start_after_s;
+    bool failed_early; /* the last attempt, and by itself */
     int64_t last_step;
 
     enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
@@ -108,15 +108,15 @@ struct controller {
 
     struct slot *slots;
     int slot_count, free_slots, away_slots;
-int *first_slots; /* of each agent */
-json_t *leaving;
-char *last_loss;
-json_t *suspects; /* by host: the trials that have failed there since its last success */
-int successes;
-double longest_save_s;
+    int *first_slots; /* of each agent */
+    json_t *leaving;
+    char *last_loss;
+    json_t *suspects; /* by host: the trials that have failed there since its last success */
+    int successes;
+    double longest_save_s;
     struct job *jobs;
-struct uploads uploads;
-json_t *source; /* the path of the checkpoint that trials start from, or NULL */
+    struct uploads uploads;
+    json_t *source; /* the path of the checkpoint that trials start from, or NULL */
 
     char *stop_reason;
     enum stop_cause stop_cause;
@@ -218,7 +218,8 @@ bool saves_are_durable(const struct job *job);
 
 /* uploads.c */
 void uploads_open(struct controller *controller);
-void uploads_add(struct controller *controller, const struct trial *trial, const json_t *checkpoint);
+void uploads_add(struct controller *controller, const struct trial *trial,
+                 const json_t *checkpoint);
 bool uploads_is_pending(const struct controller *controller, const json_t *checkpoint);
 void uploads_advance(struct controller *controller);
 void uploads_on_uploaded(struct controller *controller, const json_t *event);

@@ -97,7 +97,8 @@ void outbox_note_command(struct outbox *outbox, const json_t *command)
     if (json_text_is(command, "type", "start"))
         begin_attempt(outbox, command);
     outbox->writes += json_text_is(command, "type", "write");
-    if (!is_hold && !(is_answer && json_int_at(attempt, "attempt") == json_int_at(command, "attempt")))
+    if (!is_hold &&
+        !(is_answer && json_int_at(attempt, "attempt") == json_int_at(command, "attempt")))
         return;
 
     const char *tag = json_text_at(command, "tag");
@@ -110,7 +111,8 @@ void outbox_note_command(struct outbox *outbox, const json_t *command)
         if (is_answer && json_text_is(head, "tag", tag))
             json_object_set_new(head, "answered", json_true());
         else if (is_hold ? json_text_is(head, "type", "saved") && is_released(head, command)
-                         : json_true_at(head, "answered") && in_same_series(tag, json_text_at(head, "tag")))
+                         : json_true_at(head, "answered") &&
+                               in_same_series(tag, json_text_at(head, "tag")))
             json_object_del(messages, key);
     }
 }
@@ -130,7 +132,8 @@ static char *key_of(json_t *attempt, const json_t *event)
     }
     return xformat("%s %d %d %lld %s %d %s%s", type, nth, json_int_at(event, "rank"),
                    (long long)json_int64_at(event, "save"), json_text_at(event, "tag"),
-                   json_int_at(event, "index"), json_text_at(event, "verdict"), json_text_at(event, "action"));
+                   json_int_at(event, "index"), json_text_at(event, "verdict"),
+                   json_text_at(event, "action"));
 }
 
 bool outbox_note_event(struct outbox *outbox, json_t *event, const void *body, size_t size)
@@ -138,7 +141,7 @@ bool outbox_note_event(struct outbox *outbox, json_t *event, const void *body, s
     if (json_text_is(event, "type", "written")) {
         bool stale = outbox->stale_writes > 0;
         outbox->stale_writes -= stale;
-outbox->writes -= !stale;
+        outbox->writes -= !stale;
         return !stale;
     }
     if (json_text_is(event, "type", "stop") && !json_at(event, "trial")) {
@@ -152,8 +155,9 @@ outbox->writes -= !stale;
         return true;
     json_t *messages = json_at(attempt, "messages");
     json_object_del(messages, key);
-    json_object_set_new(messages, key, json_pack("{so so}", "head", json_copy(event), "body",
-                                                 json_stringn_nocheck(size ? body : "", size)));
+    json_object_set_new(messages, key,
+                        json_pack("{so so}", "head", json_copy(event), "body",
+                                  json_stringn_nocheck(size ? body : "", size)));
     if (json_text_is(event, "type", "group_ended")) {
         json_object_set_new(attempt, "ended", json_true());
         outbox->ended++;
@@ -161,7 +165,8 @@ outbox->writes -= !stale;
     return true;
 }
 
-void outbox_replay(struct outbox *outbox, int agent, int opened, outbox_send_fn *send, void *context)
+void outbox_replay(struct outbox *outbox, int agent, int opened, outbox_send_fn *send,
+                   void *context)
 {
     disown_writes(outbox);
     json_t *known = json_object();
@@ -169,7 +174,10 @@ void outbox_replay(struct outbox *outbox, int agent, int opened, outbox_send_fn 
     json_t *attempt;
     json_object_foreach(outbox->attempts, trial, attempt)
         json_object_set(known, trial, json_at(attempt, "attempt"));
-    send(context, json_pack("{ss si si so}", "type", "rejoin", "agent", agent, "opened", opened, "attempts", known), NULL, 0);
+    send(context,
+         json_pack("{ss si si so}", "type", "rejoin", "agent", agent, "opened", opened, "attempts",
+                   known),
+         NULL, 0);
     if (outbox->stop)
         send(context, json_copy(outbox->stop), NULL, 0);
     json_object_foreach(outbox->attempts, trial, attempt) {
@@ -177,7 +185,8 @@ void outbox_replay(struct outbox *outbox, int agent, int opened, outbox_send_fn 
         json_t *message;
         json_object_foreach(json_at(attempt, "messages"), key, message) {
             const json_t *body = json_at(message, "body");
-            send(context, json_copy(json_at(message, "head")), json_string_value(body), json_string_length(body));
+            send(context, json_copy(json_at(message, "head")), json_string_value(body),
+                 json_string_length(body));
         }
     }
 }

@@ -43,7 +43,8 @@ void placement_add_agent(struct controller *controller, int agent, enum presence
     controller->first_slots = xgrow(controller->first_slots, (size_t)agent, sizeof(int));
     controller->first_slots[agent] = controller->slot_count;
     for (int index = 0; index < (int)json_array_size(json_at(record, "slots")); index++) {
-        controller->slots = xgrow(controller->slots, (size_t)controller->slot_count, sizeof *controller->slots);
+        controller->slots =
+            xgrow(controller->slots, (size_t)controller->slot_count, sizeof *controller->slots);
         struct slot *slot = &controller->slots[controller->slot_count++];
         *slot = (struct slot){agent, json_int_at(record, "node"), index, presence, false};
         count_slot(controller, slot, 1);
@@ -61,7 +62,8 @@ void placement_set_presence(struct controller *controller, int agent, enum prese
     }
 }
 
-static bool suits(const struct controller *controller, const struct trial *trial, const struct slot *slot, bool ever)
+static bool suits(const struct controller *controller, const struct trial *trial,
+                  const struct slot *slot, bool ever)
 {
     if (ever ? slot->presence == SLOT_GONE : slot->presence != SLOT_HERE || slot->busy)
         return false;
@@ -119,8 +121,8 @@ void placement_mark(struct controller *controller, const json_t *slots, bool bus
     for (size_t rank = 0; rank < json_array_size(slots); rank++) {
         struct slot *slot = slot_of(controller, slots, rank);
         count_slot(controller, slot, -1);
-slot->busy = busy;
-count_slot(controller, slot, 1);
+        slot->busy = busy;
+        count_slot(controller, slot, 1);
     }
 }
 

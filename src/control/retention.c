@@ -45,8 +45,8 @@ static bool is_among_best(const struct controller *controller, const struct tria
 static bool awaits_validation(const struct trial *trial, const json_t *checkpoint)
 {
     int64_t step = json_int64_at(checkpoint, "step");
-    return trial->phase <= PHASE_RUNNING && !json_at(checkpoint, "metric") && step > trial->validated_step &&
-           step >= trial->steps - trial->validation_lag;
+    return trial->phase <= PHASE_RUNNING && !json_at(checkpoint, "metric") &&
+           step > trial->validated_step && step >= trial->steps - trial->validation_lag;
 }
 
 void retention_apply(struct controller *controller, struct trial *trial)
@@ -57,10 +57,12 @@ void retention_apply(struct controller *controller, struct trial *trial)
     for (size_t index = json_array_size(trial->checkpoints); index-- > 0;) {
         const json_t *checkpoint = json_array_get(trial->checkpoints, index);
         /* One that awaits its upload does not count yet, so the object store never has too few. */
-        if (json_true_at(checkpoint, "damaged") || uploads_is_pending(controller, checkpoint) || latest-- > 0 ||
-            awaits_validation(trial, checkpoint) || is_among_best(controller, trial, index))
+        if (json_true_at(checkpoint, "damaged") || uploads_is_pending(controller, checkpoint) ||
+            latest-- > 0 || awaits_validation(trial, checkpoint) ||
+            is_among_best(controller, trial, index))
             continue;
-        json_t *which = json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name"));
+        json_t *which =
+            json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name"));
         emit_record(controller, "checkpoint_removed", json_copy(which));
         emit_command(controller, "remove", which);
     }

@@ -139,10 +139,10 @@ void saves_on_saved(struct controller *controller, struct job *job, const json_t
     save->needs_storage |= json_true_at(event, "needs_storage");
     if (is_last_answer(save)) {
         /* An earlier leader may have committed it. */
-enter(save, save->number <= job->trial->committed_save ? SAVE_DURABLE : SAVE_WHOLE);
+        enter(save, save->number <= job->trial->committed_save ? SAVE_DURABLE : SAVE_WHOLE);
 
-job->progressed |= step > job->trial->origin_step;
-job->settled_through = save->number;
+        job->progressed |= step > job->trial->origin_step;
+        job->settled_through = save->number;
         prune(controller, job);
     }
 }
@@ -158,10 +158,12 @@ void saves_advance(struct controller *controller, struct job *job)
     }
     if (!chosen || controller->now_s < job->write_after_s)
         return;
-    if (!chosen->keep && job->agents && json_array_size(controller->uploads.queue) >= UPLOADS_BEHIND &&
-controller->now_s < job->written_s + PERIOD_WHILE_BEHIND_S) return;
-job->written_s = controller->now_s;
-enter(chosen, SAVE_WRITING);
+    if (!chosen->keep && job->agents &&
+        json_array_size(controller->uploads.queue) >= UPLOADS_BEHIND &&
+        controller->now_s < job->written_s + PERIOD_WHILE_BEHIND_S)
+        return;
+    job->written_s = controller->now_s;
+    enter(chosen, SAVE_WRITING);
     json_decref(chosen->files);
     chosen->files = json_array();
     AUTO_FREE char *name = save_name(chosen->number, chosen->step);
@@ -226,13 +228,14 @@ void saves_on_committed(struct controller *controller, struct job *job, const js
     }
     AUTO_FREE char *name = save_name(save->number, save->step);
     emit_record(controller, "checkpoint_committed",
-                json_pack("{si sI ss sI so*}", "trial", job->id, "save", (json_int_t)save->number, "name", name, "step",
-                          (json_int_t)save->step, "metric",
+                json_pack("{si sI ss sI so*}", "trial", job->id, "save", (json_int_t)save->number,
+                          "name", name, "step", (json_int_t)save->step, "metric",
                           isnan(save->metric) ? NULL : json_from_double(save->metric)));
     uploads_add(controller, job->trial, trial_latest_checkpoint(job->trial));
-enter(save, SAVE_DURABLE);
+    enter(save, SAVE_DURABLE);
     job->write_failures = 0;
-controller->longest_save_s = fmax(controller->longest_save_s, controller->now_s - job->written_s);
+    controller->longest_save_s =
+        fmax(controller->longest_save_s, controller->now_s - job->written_s);
     prune(controller, job);
     retention_apply(controller, job->trial);
 }
@@ -247,7 +250,8 @@ void saves_lose_agent(struct controller *controller, struct job *job, int agent)
         /* A trial whose last save is gone has that stretch to train again. */
         if (save->stage != SAVE_DURABLE && job->ending == PHASE_COMPLETED)
             job->ending = PHASE_PENDING;
-        if (save->stage != SAVE_DURABLE && save->number > save_number(job->trial->attempts, 0)) attempt_interrupt(controller, job, true);
+        if (save->stage != SAVE_DURABLE && save->number > save_number(job->trial->attempts, 0))
+            attempt_interrupt(controller, job, true);
         discard(job, save);
     }
 }

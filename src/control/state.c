@@ -73,7 +73,7 @@ void state_destroy(struct run_state *state)
         json_decref(trial->slots);
         json_decref(trial->failure);
         json_decref(trial->own);
-json_decref(trial->avoided);
+        json_decref(trial->avoided);
         json_decref(trial->code);
         json_decref(trial->rollbacks);
         json_decref(trial->checkpoints);
@@ -81,11 +81,11 @@ json_decref(trial->avoided);
     }
     json_decref(state->config);
     json_decref(state->agents);
-json_decref(state->sizes);
-json_decref(state->set_aside);
+    json_decref(state->sizes);
+    json_decref(state->set_aside);
     free(state->reason);
     free(state->trials);
-free(state->id);
+    free(state->id);
     free(state);
 }
 
@@ -110,18 +110,18 @@ static void add_trial(struct run_state *state, const json_t *from)
         .slots = json_incref(json_at(from, "slots")),
         .failure = json_incref(json_at(from, "failure")),
         .own = json_incref(json_at(from, "own")),
-.size = json_int_at(from, "size"),
-.avoided = json_incref(json_at(from, "avoided")),
-.ending = phase_in(json_at(from, "ending")),
-.last_save = json_int64_at(from, "ending.save"),
-.committed_save = json_int64_at(from, "committed_save"),
-.origin_step = step_or_none(from, "origin_step"),
+        .size = json_int_at(from, "size"),
+        .avoided = json_incref(json_at(from, "avoided")),
+        .ending = phase_in(json_at(from, "ending")),
+        .last_save = json_int64_at(from, "ending.save"),
+        .committed_save = json_int64_at(from, "committed_save"),
+        .origin_step = step_or_none(from, "origin_step"),
         .code = json_incref(json_at(from, "code")),
         .rollbacks = array_from(from, "rollbacks"),
         .checkpoints = array_from(from, "checkpoints"),
         .steps = json_int64_at(from, "steps"),
         .validation_lag = json_int64_at(from, "validation_lag"),
-.validated_step = step_or_none(from, "validated_step"),
+        .validated_step = step_or_none(from, "validated_step"),
         .metric = json_double_at(from, "metric"),
     };
     state->trials = xgrow(state->trials, (size_t)state->trial_count, sizeof(struct trial *));
@@ -130,16 +130,24 @@ static void add_trial(struct run_state *state, const json_t *from)
 
 static json_t *trial_snapshot(const struct trial *trial)
 {
-    json_t *all = json_pack("{ss sO? sI sb si si si si}", "state", phase_name(trial->phase), "hparams", trial->hparams,
-        "seed", (json_int_t)trial->seed, "uses_library", trial->uses_library, "attempts", trial->attempts,
-        "restarts", trial->restarts, "budget_used", trial->budget_used, "size", trial->size);
-    json_object_update_new(all, json_pack("{sO* sO* sO* sO* sO* so so}", "slots", trial->slots, "failure", trial->failure,
-        "own", trial->own, "code", trial->code, "avoided", trial->avoided, "rollbacks", json_copy(trial->rollbacks),
-        "checkpoints", json_copy(trial->checkpoints)));
-    json_object_update_new(all, json_pack("{sI sI sI sI sI so s{ss sI}}", "steps", (json_int_t)trial->steps,
-        "origin_step", (json_int_t)trial->origin_step, "validated_step", (json_int_t)trial->validated_step,
-        "validation_lag", (json_int_t)trial->validation_lag, "committed_save", (json_int_t)trial->committed_save,
-        "metric", json_from_double(trial->metric), "ending", "state", phase_name(trial->ending), "save", (json_int_t)trial->last_save));
+    json_t *all =
+        json_pack("{ss sO? sI sb si si si si}", "state", phase_name(trial->phase), "hparams",
+                  trial->hparams, "seed", (json_int_t)trial->seed, "uses_library",
+                  trial->uses_library, "attempts", trial->attempts, "restarts", trial->restarts,
+                  "budget_used", trial->budget_used, "size", trial->size);
+    json_object_update_new(all, json_pack("{sO* sO* sO* sO* sO* so so}", "slots", trial->slots,
+                                          "failure", trial->failure, "own", trial->own, "code",
+                                          trial->code, "avoided", trial->avoided, "rollbacks",
+                                          json_copy(trial->rollbacks), "checkpoints",
+                                          json_copy(trial->checkpoints)));
+    json_object_update_new(
+        all, json_pack("{sI sI sI sI sI so s{ss sI}}", "steps", (json_int_t)trial->steps,
+                       "origin_step", (json_int_t)trial->origin_step, "validated_step",
+                       (json_int_t)trial->validated_step, "validation_lag",
+                       (json_int_t)trial->validation_lag, "committed_save",
+                       (json_int_t)trial->committed_save, "metric", json_from_double(trial->metric),
+                       "ending", "state", phase_name(trial->ending), "save",
+                       (json_int_t)trial->last_save));
     return all;
 }
 
@@ -148,12 +156,16 @@ json_t *state_snapshot(const struct run_state *state)
     json_t *trials = json_array();
     for (int i = 0; i < state->trial_count; i++)
         json_array_append_new(trials, trial_snapshot(state->trials[i]));
-    json_t *all = json_pack("{ss ss* ss* ss si si si sb si}", "state", phase_name(state->phase), "id", state->id, "reason", state->reason,
-        "cause", stop_cause_name(state->stop_cause), "opened", state->opened, "epoch", state->epoch, "leader", state->leader,
-        "gained", state->gained, "barren_starts", state->barren_starts);
-    json_object_update_new(all, json_pack("{sO* sI sI sO* sO* so so}", "config", state->config, "seed", (json_int_t)state->seed,
-        "random_drawn", (json_int_t)state->random_drawn, "sizes", state->sizes, "set_aside", state->set_aside,
-        "agents", json_copy(state->agents), "trials", trials));
+    json_t *all =
+        json_pack("{ss ss* ss* ss si si si sb si}", "state", phase_name(state->phase), "id",
+                  state->id, "reason", state->reason, "cause", stop_cause_name(state->stop_cause),
+                  "opened", state->opened, "epoch", state->epoch, "leader", state->leader, "gained",
+                  state->gained, "barren_starts", state->barren_starts);
+    json_object_update_new(all, json_pack("{sO* sI sI sO* sO* so so}", "config", state->config,
+                                          "seed", (json_int_t)state->seed, "random_drawn",
+                                          (json_int_t)state->random_drawn, "sizes", state->sizes,
+                                          "set_aside", state->set_aside, "agents",
+                                          json_copy(state->agents), "trials", trials));
     return all;
 }
 
@@ -197,20 +209,22 @@ static void node_excluded(struct trial *trial, const json_t *record)
 static void agents_joined(struct run_state *state, const json_t *record)
 {
     json_array_extend(state->agents, json_at(record, "agents"));
-if (json_at(record, "sizes")) replace(&state->sizes, json_at(record, "sizes"));
+    if (json_at(record, "sizes"))
+        replace(&state->sizes, json_at(record, "sizes"));
 }
 
 static void run_opened(struct run_state *state, const json_t *record)
 {
     run_ended(state, NULL);
     state->phase = PHASE_RUNNING;
-leader_changed(state, record);
-state->opened = state->epoch;
-state->barren_starts = state->gained || !state->config ? 0 : state->barren_starts + 1;
-state->gained = false;
-replace(&state->sizes, NULL);
-replace(&state->set_aside, NULL);
-if (!state->id && json_at(record, "id")) state->id = xstrdup(json_text_at(record, "id"));
+    leader_changed(state, record);
+    state->opened = state->epoch;
+    state->barren_starts = state->gained || !state->config ? 0 : state->barren_starts + 1;
+    state->gained = false;
+    replace(&state->sizes, NULL);
+    replace(&state->set_aside, NULL);
+    if (!state->id && json_at(record, "id"))
+        state->id = xstrdup(json_text_at(record, "id"));
     state->seed = (uint32_t)json_int64_at(record, "seed");
     replace(&state->config, json_at(record, "config"));
     json_array_clear(state->agents);
@@ -222,10 +236,10 @@ static void snapshot(struct run_state *state, const json_t *record)
     run_opened(state, from);
     run_ended(state, from);
     agents_joined(state, from);
-state->opened = json_int_at(from, "opened");
-state->gained = json_true_at(from, "gained");
-state->barren_starts = json_int_at(from, "barren_starts");
-replace(&state->set_aside, json_at(from, "set_aside"));
+    state->opened = json_int_at(from, "opened");
+    state->gained = json_true_at(from, "gained");
+    state->barren_starts = json_int_at(from, "barren_starts");
+    replace(&state->set_aside, json_at(from, "set_aside"));
     state->random_drawn = (uint64_t)json_int64_at(from, "random_drawn");
     JSON_EACH(trial, json_at(from, "trials"))
         add_trial(state, trial);
@@ -253,16 +267,18 @@ static void trial_created(struct run_state *state, const json_t *record)
 static void trial_reopened(struct trial *trial, const json_t *record)
 {
     trial->budget_used = 0;
-/* What was found damaged may have been put right since, unless the trial has gone on without it. */
-bool went_on = trial->phase != PHASE_FAILED;
-for (size_t i = json_array_size(trial->checkpoints); !went_on && i-- > 0 && json_true_at(json_array_get(trial->checkpoints, i), "damaged");) {
-json_t *copy = json_copy(json_array_get(trial->checkpoints, i));
-json_object_del(copy, "damaged");
-json_array_set_new(trial->checkpoints, i, copy);
-}
+    /* What was found damaged may have been put right since, unless the trial has gone on without
+     * it. */
+    bool went_on = trial->phase != PHASE_FAILED;
+    for (size_t i = json_array_size(trial->checkpoints);
+         !went_on && i-- > 0 && json_true_at(json_array_get(trial->checkpoints, i), "damaged");) {
+        json_t *copy = json_copy(json_array_get(trial->checkpoints, i));
+        json_object_del(copy, "damaged");
+        json_array_set_new(trial->checkpoints, i, copy);
+    }
     trial->phase = trial->ending = PHASE_PENDING;
-replace(&trial->slots, NULL);
-if (json_at(record, "hparams"))
+    replace(&trial->slots, NULL);
+    if (json_at(record, "hparams"))
         replace(&trial->hparams, json_at(record, "hparams"));
 }
 
@@ -278,9 +294,9 @@ static void attempt_started(struct trial *trial, const json_t *record)
     trial->attempts = json_int_at(record, "attempt");
     trial->steps = from_step < 0 ? 0 : from_step;
     replace(&trial->slots, json_at(record, "slots"));
-trial->size = (int)json_array_size(trial->slots);
-trial->origin_step = from_step;
-trial->ending = PHASE_PENDING;
+    trial->size = (int)json_array_size(trial->slots);
+    trial->origin_step = from_step;
+    trial->ending = PHASE_PENDING;
     if (trial->validated_step > from_step) {
         trial->metric = json_double_at(record, "from_metric");
         trial->validated_step = isnan(trial->metric) ? -1 : from_step;
@@ -305,9 +321,10 @@ static void attempt_ended(struct trial *trial, const json_t *record)
 {
     trial->phase = PHASE_PENDING;
     trial->restarts += json_true_at(record, "restart");
-    trial->budget_used = (json_true_at(record, "progressed") ? 0 : trial->budget_used) + json_true_at(record, "restart");
-trial->ending = phase_in(record);
-trial->last_save = json_int64_at(record, "save");
+    trial->budget_used = (json_true_at(record, "progressed") ? 0 : trial->budget_used) +
+                         json_true_at(record, "restart");
+    trial->ending = phase_in(record);
+    trial->last_save = json_int64_at(record, "save");
     replace(&trial->slots, NULL);
     if (json_at(record, "failure"))
         replace(&trial->failure, json_at(record, "failure"));
@@ -341,8 +358,9 @@ static void validated(struct trial *trial, const json_t *record)
 {
     trial->validated_step = json_int64_at(record, "step");
     trial->metric = json_double_at(record, "metric");
-reach_step(trial, record);
-if (trial->steps - trial->validated_step > trial->validation_lag) trial->validation_lag = trial->steps - trial->validated_step;
+    reach_step(trial, record);
+    if (trial->steps - trial->validated_step > trial->validation_lag)
+        trial->validation_lag = trial->steps - trial->validated_step;
     JSON_EACH(checkpoint, trial->checkpoints) {
         if (json_int64_at(checkpoint, "step") != trial->validated_step)
             continue;
@@ -354,7 +372,7 @@ if (trial->steps - trial->validated_step > trial->validation_lag) trial->validat
 
 static void checkpoint_committed(struct trial *trial, const json_t *record)
 {
-trial->committed_save = json_int64_at(record, "save");
+    trial->committed_save = json_int64_at(record, "save");
     json_array_append_new(trial->checkpoints,
                           json_pack("{sO? sO? sO? sO*}", "name", json_at(record, "name"), "step",
                                     json_at(record, "step"), "time", json_at(record, "time"),
@@ -393,10 +411,10 @@ static const struct {
     {"snapshot", .to_run = snapshot},
     {"run_opened", .to_run = run_opened},
     {"run_ended", .to_run = run_ended},
-{"stop_requested", .to_run = stop_requested},
-{"leader_changed", .to_run = leader_changed},
-{"node_set_aside", .to_run = node_set_aside},
-{"node_excluded", .to_trial = node_excluded},
+    {"stop_requested", .to_run = stop_requested},
+    {"leader_changed", .to_run = leader_changed},
+    {"node_set_aside", .to_run = node_set_aside},
+    {"node_excluded", .to_trial = node_excluded},
     {"agents_joined", .to_run = agents_joined},
     {"agent_lost", .to_run = agent_lost},
     {"trial_created", .to_run = trial_created},
@@ -410,13 +428,14 @@ static const struct {
     {"validated", .to_trial = validated},
     {"checkpoint_committed", .to_trial = checkpoint_committed},
     {"checkpoint_damaged", .to_trial = checkpoint_damaged},
-{"checkpoint_uploaded", .to_trial = checkpoint_uploaded},
+    {"checkpoint_uploaded", .to_trial = checkpoint_uploaded},
     {"checkpoint_removed", .to_trial = checkpoint_removed},
 };
 
 static bool is_gain(const json_t *record)
 {
-    return json_text_is(record, "type", "checkpoint_committed") || json_true_at(record, "fresh") || json_true_at(record, "progressed") ||
+    return json_text_is(record, "type", "checkpoint_committed") || json_true_at(record, "fresh") ||
+           json_true_at(record, "progressed") ||
            (json_text_is(record, "type", "trial_ended") && phase_in(record) != PHASE_STOPPED);
 }
 
@@ -428,7 +447,8 @@ int state_apply(void *state, const json_t *record, struct error *err)
             continue;
         struct trial *trial = state_trial(state, json_int_at(record, "trial"));
         ((struct run_state *)state)->gained |= is_gain(record);
-if (RECORDS[i].to_run) RECORDS[i].to_run(state, record);
+        if (RECORDS[i].to_run)
+            RECORDS[i].to_run(state, record);
         else if (trial)
             RECORDS[i].to_trial(trial, record);
         else
@@ -454,12 +474,16 @@ const struct trial *state_best_trial(const struct run_state *state)
     return best;
 }
 
-char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial, const json_t *checkpoint)
+char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial,
+                            const json_t *checkpoint)
 {
-    AUTO_FREE char *name = xformat("%s %d %s", state->id ? state->id : "", trial->id, json_text_at(checkpoint, "name"));
+    AUTO_FREE char *name = xformat("%s %d %s", state->id ? state->id : "", trial->id,
+                                   json_text_at(checkpoint, "name"));
     XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
-    AUTO_FREE char *digits = xformat("%016llx%016llx", (unsigned long long)hash.high64, (unsigned long long)hash.low64);
-    return xformat("%.8s-%.4s-8%.3s-8%.3s-%.12s", digits, digits + 8, digits + 13, digits + 17, digits + 20);
+    AUTO_FREE char *digits =
+        xformat("%016llx%016llx", (unsigned long long)hash.high64, (unsigned long long)hash.low64);
+    return xformat("%.8s-%.4s-8%.3s-8%.3s-%.12s", digits, digits + 8, digits + 13, digits + 17,
+                   digits + 20);
 }
 
 const json_t *trial_latest_checkpoint(const struct trial *trial)

@@ -42,14 +42,14 @@ struct trial {
 
     int attempts;
     int restarts;
-    int budget_used;     /* restarts that count against max_restarts */
-    json_t *slots;       /* of the running attempt: indices into the run's slots, in rank order */
-    int size; /* how many that was, last time */
-json_t *avoided; /* hosts, as keys; or NULL */
-enum phase ending; /* how it ends once `last_save` is committed; PENDING if it goes on */
-int64_t last_save, committed_save;
-int64_t origin_step; /* that its last attempt began after; -1 if none */
-json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
+    int budget_used;   /* restarts that count against max_restarts */
+    json_t *slots;     /* of the running attempt: indices into the run's slots, in rank order */
+    int size;          /* how many that was, last time */
+    json_t *avoided;   /* hosts, as keys; or NULL */
+    enum phase ending; /* how it ends once `last_save` is committed; PENDING if it goes on */
+    int64_t last_save, committed_save;
+    int64_t origin_step; /* that its last attempt began after; -1 if none */
+    json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
     json_t *rollbacks;   /* [attempt, step]: it began after that step; both ascend */
     json_t *checkpoints; /* {name, step, time, metric, damaged, uploaded}, oldest first */
     json_t *own;         /* the ledger of the program's own checkpoints, or NULL */
@@ -57,22 +57,22 @@ json_t *failure;     /* the last one: {rank, host, reason}, or NULL */
 
     int64_t steps;
     int64_t validation_lag; /* the most steps by which a validation has trailed the training */
-int64_t validated_step; /* -1 if none */
+    int64_t validated_step; /* -1 if none */
     double metric;          /* of that validation */
 };
 
 struct run_state {
     enum phase phase;
-    char *reason;   /* why it is stopping or has ended, or NULL */
-    json_t *config; /* the public form; NULL before the first start */
-    char *id; /* unique; NULL before the first start */
-int opened; /* the epoch in which it was last opened */
-int epoch, leader; /* of the agent that last led it */
-json_t *sizes; /* {least, most, reruns}: of a trial, once the first agents have joined */
-json_t *set_aside; /* hosts, as keys; or NULL */
-enum stop_cause stop_cause;
-bool gained; /* a checkpoint or a trial, since it was last opened */
-int barren_starts; /* in a row before this one, that gained nothing */
+    char *reason;      /* why it is stopping or has ended, or NULL */
+    json_t *config;    /* the public form; NULL before the first start */
+    char *id;          /* unique; NULL before the first start */
+    int opened;        /* the epoch in which it was last opened */
+    int epoch, leader; /* of the agent that last led it */
+    json_t *sizes;     /* {least, most, reruns}: of a trial, once the first agents have joined */
+    json_t *set_aside; /* hosts, as keys; or NULL */
+    enum stop_cause stop_cause;
+    bool gained;       /* a checkpoint or a trial, since it was last opened */
+    int barren_starts; /* in a row before this one, that gained nothing */
     uint32_t seed;
     uint64_t random_drawn;
     json_t
@@ -100,7 +100,8 @@ bool state_is_better(const struct run_state *state, double a, double b);
 const struct trial *state_best_trial(const struct run_state *state);
 
 /* The caller frees it. */
-char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial, const json_t *checkpoint);
+char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial,
+                            const json_t *checkpoint);
 
 /* The newest that is not damaged, or NULL. */
 const json_t *trial_latest_checkpoint(const struct trial *trial);

@@ -60,8 +60,8 @@ static double turn_s(const struct succession *succession)
     return fmin(TURN_S, succession->timeout_s / 64) * log2(1 + place);
 }
 
-enum succession_move succession_decide(struct succession *succession, const struct sighting *sighting,
-                                       double now_s)
+enum succession_move succession_decide(struct succession *succession,
+                                       const struct sighting *sighting, double now_s)
 {
     if (succession->opened && sighting->opened != succession->opened)
         return SUCCESSION_LEAVE;
@@ -71,9 +71,10 @@ enum succession_move succession_decide(struct succession *succession, const stru
         succession->unchanged_since_s = now_s;
     succession->last = *sighting;
 
-    double gone_s = succession->known_dead ? succession->dead_since_s
-                                           : succession->unchanged_since_s +
-                                                 PULSES_MISSED * succession_pulse_s(succession->timeout_s);
+    double gone_s = succession->known_dead
+                        ? succession->dead_since_s
+                        : succession->unchanged_since_s +
+                              PULSES_MISSED * succession_pulse_s(succession->timeout_s);
     if (succession->self >= 0 && now_s >= gone_s + turn_s(succession))
         return SUCCESSION_CLAIM;
     bool has_link = succession->linked && sighting->epoch == succession->epoch;
@@ -83,7 +84,9 @@ enum succession_move succession_decide(struct succession *succession, const stru
 double succession_wait_for_predecessor_s(const struct succession *succession)
 {
     /* If it is only slow, it finds its successor at its next pulse. */
-    return succession->known_dead ? 0 : succession->timeout_s * (SUCCESSION_TICKS_OF_LEASE + 1) / SUCCESSION_TICKS_PER_TIMEOUT;
+    return succession->known_dead ? 0
+                                  : succession->timeout_s * (SUCCESSION_TICKS_OF_LEASE + 1) /
+                                        SUCCESSION_TICKS_PER_TIMEOUT;
 }
 
 bool succession_must_yield(double timeout_s, double unconfirmed_s)

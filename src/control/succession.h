@@ -4,15 +4,20 @@
  * With T for timeouts.node, and everyone pinging every T/8:
  *   3T/8 of silence   an agent looks in the journal for a new leader, and at the old one's pulse
  *   3 pulses missed   it claims the lead; at once, if the leader's node refuses connections
- *   6T/8 of silence   its lease has lapsed: it kills its workers, as their keepers do if it is paused
- *   T of silence      a leader counts an agent as lost, and only then gives its trials to others
+ *   6T/8 of silence   its lease has lapsed: it kills its workers, as their keepers do if it is
+ * paused T of silence      a leader counts an agent as lost, and only then gives its trials to
+ * others
  */
 #ifndef CONTROL_SUCCESSION_H
 #define CONTROL_SUCCESSION_H
 
 #include <stdbool.h>
 
-enum { SUCCESSION_TICKS_PER_TIMEOUT = 8, SUCCESSION_TICKS_TO_SUSPECT = 3, SUCCESSION_TICKS_OF_LEASE = 6 };
+enum {
+    SUCCESSION_TICKS_PER_TIMEOUT = 8,
+    SUCCESSION_TICKS_TO_SUSPECT = 3,
+    SUCCESSION_TICKS_OF_LEASE = 6
+};
 
 double succession_pulse_s(double timeout_s);
 
@@ -22,7 +27,6 @@ struct sighting {
     int opened;   /* the epoch in which its leader's agents were numbered */
     int leader;   /* that agent's number */
     double pulse; /* anything that changes with each pulse */
-    
 };
 
 struct succession {
@@ -58,8 +62,8 @@ bool succession_tick(struct succession *succession);
 void succession_refused(struct succession *succession, int epoch, double now_s);
 
 /* While `searching`, call this with each look at the run directory. */
-enum succession_move succession_decide(struct succession *succession, const struct sighting *sighting,
-                                       double now_s);
+enum succession_move succession_decide(struct succession *succession,
+                                       const struct sighting *sighting, double now_s);
 
 /* For one that has claimed the lead: how long until the old leader's workers are surely gone. */
 double succession_wait_for_predecessor_s(const struct succession *succession);

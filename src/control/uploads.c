@@ -12,14 +12,15 @@ static const double PAUSE_MAX_S = 120;
 void uploads_add(struct controller *controller, const struct trial *trial, const json_t *checkpoint)
 {
     if (uploads_is_pending(controller, checkpoint))
-        json_array_append_new(controller->uploads.queue,
-                              json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name")));
+        json_array_append_new(
+            controller->uploads.queue,
+            json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name")));
 }
 
 bool uploads_is_pending(const struct controller *controller, const json_t *checkpoint)
 {
-    return storage_is_remote(controller->experiment->config) && !json_true_at(checkpoint, "uploaded") &&
-           !json_true_at(checkpoint, "damaged");
+    return storage_is_remote(controller->experiment->config) &&
+           !json_true_at(checkpoint, "uploaded") && !json_true_at(checkpoint, "damaged");
 }
 
 void uploads_open(struct controller *controller)
@@ -45,8 +46,10 @@ void uploads_on_uploaded(struct controller *controller, const json_t *event)
     if (json_at(event, "error")) {
         double pause_s = fmin(ldexp(0.5, uploads->failures++), PAUSE_MAX_S);
         uploads->final_failures += !controller->jobs;
-        uploads->after_s = controller->now_s + (controller->jobs ? pause_s : uploads->final_failures);
-        emit_say(controller, "an upload failed, and will be tried again: %s", json_text_at(event, "error"));
+        uploads->after_s =
+            controller->now_s + (controller->jobs ? pause_s : uploads->final_failures);
+        emit_say(controller, "an upload failed, and will be tried again: %s",
+                 json_text_at(event, "error"));
         return;
     }
     uploads->failures = 0;

@@ -72,7 +72,7 @@ static int find_newest(const char *dir, struct error *err)
     }
     closedir(listing);
     /* The listing may be stale. */
-return probe_from(dir, newest, err);
+    return probe_from(dir, newest, err);
 }
 
 static json_t *parse_line(const char *line, size_t size, int64_t number)
@@ -240,9 +240,10 @@ struct journal *journal_claim(const char *dir, int last, const json_t *leader,
 int journal_check_lead(const struct journal *journal, struct error *err)
 {
     int succeeded = segment_exists(journal->dir, journal->written.segment + 1, err);
-    if (succeeded != 1) return succeeded;
-errno = EEXIST;
-return error_set(err, "another agent has taken over %s", journal->dir);
+    if (succeeded != 1)
+        return succeeded;
+    errno = EEXIST;
+    return error_set(err, "another agent has taken over %s", journal->dir);
 }
 
 int journal_commit(struct journal *journal, const json_t *records, struct error *err)

@@ -175,8 +175,8 @@ static int step_back(struct own_checkpoints *own, const json_t *newest, struct e
     return copy ? file_copy(json_text_at(copy, "path"), json_text_at(copy, "of"), err) : 0;
 }
 
-/* The one before it led nowhere either, so the checkpoint may not be to blame. What this may replace is a
- * file that we put there from a copy. */
+/* The one before it led nowhere either, so the checkpoint may not be to blame. What this may
+ * replace is a file that we put there from a copy. */
 static int step_forward(struct own_checkpoints *own, struct error *err)
 {
     json_t *aside = list_in(own->ledger, "aside");
@@ -202,6 +202,7 @@ int own_choose(struct own_checkpoints *own, bool failed_early, struct error *err
             return -1;
         find_matches(own);
     }
-    json_object_set_new(own->ledger, "used", json_string(json_text_at(own_newest(own->ledger), "stamp")));
+    json_object_set_new(own->ledger, "used",
+                        json_string(json_text_at(own_newest(own->ledger), "stamp")));
     return 0;
 }

@@ -21,8 +21,10 @@ static struct {
 
 static void on_frame(void *link, const struct frame *frame)
 {
-    if (frame && json_text_is(frame->head, "type", "ping")) return;
-if (frame) seen.received = frame->body_size;
+    if (frame && json_text_is(frame->head, "type", "ping"))
+        return;
+    if (frame)
+        seen.received = frame->body_size;
     else
         snprintf(seen.fault, sizeof seen.fault, "%s", link_fault(link));
     loop_quit();
