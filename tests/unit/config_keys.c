@@ -109,7 +109,7 @@ static const struct {
                                      "max_restarts, at the top level?"},
     {"searcher:\n  nmae: single", "did you mean searcher.name?"},
     {"searcher.metric: a", "write it as a map within a map"},
-    {"timeouts: {xyz: 1}", "the keys here are rendezvous, node, shutdown, collective"},
+    {"timeouts: {xyz: 1}", "the keys here are rendezvous, node, hang, exit_barrier, shutdown"},
     {"data: &a\n  nodes: 1\ntimeouts:\n  <<: *a", ":2: timeouts.nodes is an unknown key"},
     {"searcher: single", ":1: searcher must be a map with keys such as name, metric"},
     {"searcher: {name: best}", "searcher.name must be single, not the text \"best\""},
