@@ -1,19 +1,19 @@
 /* Workers' connections from libdettrain: see format/worker.h. */
 #include "agent/group.h"
+#include "agent/reports.h"
+#include "agent/shelf.h"
 #include "loop/channel.h"
-#include "store/metrics.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
-#include "util/clock.h"
 #include "util/json.h"
 
-#include <string.h>
 #include <utlist.h>
 
 struct session {
     struct agent *agent;
     struct channel *channel;
     struct worker *worker; /* NULL before its hello */
+    struct reports *reports;
     struct session *prev, *next;
 };
 
@@ -25,6 +25,7 @@ struct sessions {
 
 static void destroy(struct session *session)
 {
+    reports_close(session->reports);
     if (session->worker)
         session->worker->session = NULL;
     DL_DELETE(session->agent->sessions->all, session);
@@ -75,14 +76,14 @@ static json_t *welcome_for(const struct worker *worker)
     const struct group *group = worker->group;
     const struct agent *agent = group->agent;
     AUTO_FREE char *trial_dir = rundir_trial_path(agent->dir, group->trial);
-    return json_pack("{ss si si si si si si si si si sO sb ss sO so}", "type", "welcome", "rank",
-                     worker->rank, "size", group->size, "local_rank", worker->local_rank,
-                     "local_size", (int)json_array_size(group->local_slots), "cross_rank",
-                     worker->cross_rank, "cross_size", worker->cross_size, "device", worker->device,
-                     "trial", group->trial, "attempt", group->attempt, "seed",
-                     json_at(group->start, "seed"), "test", agent->options->test, "trial_dir",
-                     trial_dir, "hparams", json_at(group->start, "hparams"), "config",
-                     experiment_public_config(agent->experiment));
+    return json_pack(
+        "{ss si si si si si si si si si sO sb ss sO so so}", "type", "welcome", "rank",
+        worker->rank, "size", group->size, "local_rank", worker->local_rank, "local_size",
+        (int)json_array_size(group->local_slots), "cross_rank", worker->cross_rank, "cross_size",
+        worker->cross_size, "device", worker->device, "trial", group->trial, "attempt",
+        group->attempt, "seed", json_at(group->start, "seed"), "test", agent->options->test,
+        "trial_dir", trial_dir, "hparams", json_at(group->start, "hparams"), "config",
+        experiment_public_config(agent->experiment), "iterations", origin_iterations(worker));
 }
 
 static void on_hello(struct session *session, const json_t *hello)
@@ -100,6 +101,7 @@ static void on_hello(struct session *session, const json_t *hello)
     } else {
         session->worker = worker;
         worker->session = session;
+        session->reports = worker->rank == 0 ? reports_open(worker) : NULL;
         channel_send(session->channel, welcome_for(worker), NULL, 0, worker->page_fd);
         if (worker->group->stop_at >= 0)
             session_send(worker,
@@ -113,13 +115,21 @@ static void on_hello(struct session *session, const json_t *hello)
 static void on_restore(struct worker *worker, struct frame *frame)
 {
     (void)frame;
-    if (worker->saves > 0) {
-        refuse(worker->session, "a worker can restore only before its first save");
-        return;
-    }
-    json_t *step = json_at(worker->group->start, "origin.step");
-    channel_send(worker->session->channel, json_pack("{ss sO?}", "type", "restored", "step", step),
-                 NULL, 0, worker->restore_fd);
+    session_send(worker, origin_describe(worker->group), NULL, 0);
+}
+
+static void on_part(struct worker *worker, struct frame *frame)
+{
+    const struct held_part *part = origin_part(worker->group, json_int_at(frame->head, "rank"));
+    json_t *head =
+        json_pack("{ss sO*}", "type", "part", "bytes", part ? json_at(part->save, "bytes") : NULL);
+    channel_send(worker->session->channel, head, NULL, 0, part ? part->fd : -1);
+}
+
+static void on_save(struct worker *worker, struct frame *frame)
+{
+    reports_collect(worker->session->reports);
+    shelf_add(worker, frame);
 }
 
 static void on_exchange(struct worker *worker, struct frame *frame)
@@ -134,22 +144,18 @@ static void on_exchange(struct worker *worker, struct frame *frame)
                    json_true_at(frame->head, "to_root"), frame->body, frame->body_size);
 }
 
-static void on_report(struct worker *worker, struct frame *frame)
+static void on_flush(struct worker *worker, struct frame *frame)
 {
-    struct group *group = worker->group;
-    const char *name = json_text_at(frame->head, "group");
-    json_int_t step = json_int64_at(frame->head, "step");
-    json_t *metrics = json_at(frame->head, "metrics");
-    if (!json_is_object(metrics))
-        return;
-    AUTO_FREE char *text = metrics_line(group->trial, step, name, clock_wall_s(), metrics);
-    struct stream_source source = {group->trial, group->attempt, worker->rank, 0};
-    recorder_add(group->agent->recorder, STREAM_METRICS, source, text, strlen(text));
+    reports_add(worker->session->reports, frame->body, frame->body_size);
+    session_send(worker, json_pack("{ss}", "type", "flushed"), NULL, 0);
+}
 
-    json_t *value = json_object_get(metrics, group->agent->experiment->searcher.metric);
-    if (value && strcmp(name, "validation") == 0)
-        group_tell(group, "validated", json_pack("{sI sO}", "step", step, "metric", value));
-    group_note_progress(group, json_pack("{sI s{sO}}", "step", step, "metrics", name, metrics));
+static void on_validated(struct worker *worker, struct frame *frame)
+{
+    reports_collect(worker->session->reports);
+    group_tell(worker->group, "validated",
+               json_pack("{sO sO}", "step", json_at(frame->head, "step"), "metric",
+                         json_at(frame->head, "metric")));
 }
 
 static void on_total(struct worker *worker, struct frame *frame)
@@ -176,8 +182,9 @@ static const struct {
     const char *type;
     void (*handle)(struct worker *worker, struct frame *frame);
 } MESSAGES[] = {
-    {"report", on_report},   {"save", shelf_add}, {"exchange", on_exchange},
-    {"restore", on_restore}, {"total", on_total}, {"stop_request", on_stop_request},
+    {"flush", on_flush},     {"validated", on_validated}, {"save", on_save},
+    {"draft", shelf_draft},  {"part", on_part},           {"exchange", on_exchange},
+    {"restore", on_restore}, {"total", on_total},         {"stop_request", on_stop_request},
     {"give_up", on_give_up},
 };
 

@@ -16,12 +16,11 @@ void session_send(struct worker *worker, json_t *head, const void *body, size_t 
 /* Handles whatever the worker has sent, and disconnects it. */
 void session_end(struct worker *worker);
 
-/* shelf.c: the saves that this agent holds in memory */
-/* Takes the frame's descriptor. */
-void shelf_add(struct worker *worker, struct frame *frame);
+/* The saves that this agent holds: see agent/shelf.h. */
 void shelf_hold(struct agent *agent, const struct frame *frame);
 void shelf_write(struct agent *agent, const struct frame *frame);
-/* Gives each worker its restore_fd and makes the trial's directory, then calls group_prepared. */
+/* Finds and verifies the attempt's origin and makes the trial's directory, then calls
+ * group_prepared. */
 void shelf_prepare(struct group *group);
 void shelf_clear(struct agent *agent);
 

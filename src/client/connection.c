@@ -36,7 +36,11 @@ int client_send(struct dettrain *run, json_t *head, const void *body, size_t siz
     json_auto_t *owned = head;
     if (run->socket < 0)
         return 0;
-    return frame_send(run->socket, &(struct frame){owned, (void *)body, size, fd}, client_error());
+    pthread_mutex_lock(&run->sending);
+    int result =
+        frame_send(run->socket, &(struct frame){owned, (void *)body, size, fd}, client_error());
+    pthread_mutex_unlock(&run->sending);
+    return result;
 }
 
 static int note_message(struct dettrain *run, const json_t *head)
@@ -44,7 +48,7 @@ static int note_message(struct dettrain *run, const json_t *head)
     if (json_text_is(head, "type", "refused"))
         return error_set(client_error(), "%s", json_text_at(head, "reason"));
     if (json_text_is(head, "type", "release"))
-        save_release(run, json_int64_at(head, "buffer"));
+        buffers_release(run, json_int64_at(head, "buffer"));
     if (json_text_is(head, "type", "stop_at"))
         run->stop_at_check = json_int64_at(head, "check");
     return 0;
@@ -65,6 +69,20 @@ int client_await(struct dettrain *run, const char *type, double timeout_s, struc
         if (result != 0)
             return result;
     }
+}
+
+int client_ask(struct dettrain *run, json_t *head, const char *type, struct frame *reply)
+{
+    if (client_send(run, head, NULL, 0, -1) < 0)
+        return -1;
+    return client_await(run, type, -1, reply) == 1 ? 0 : -1;
+}
+
+void client_unmap(struct mapping *mapping)
+{
+    if (mapping->bytes)
+        munmap(mapping->bytes, mapping->size);
+    *mapping = (struct mapping){0};
 }
 
 int client_map(int fd, int protection, int flags, struct mapping *mapping)
@@ -93,7 +111,7 @@ static int join_agent(struct dettrain *run, const char *socket_name)
     json_t *hello = json_pack("{ss si ss?}", "type", "hello", "protocol", WORKER_PROTOCOL, "worker",
                               getenv(WORKER_ID_VARIABLE));
     struct frame reply;
-    if (client_send(run, hello, NULL, 0, -1) < 0 || client_await(run, "welcome", -1, &reply) != 1)
+    if (client_ask(run, hello, "welcome", &reply) < 0)
         return -1;
     run->welcome = json_incref(reply.head);
     struct mapping page = {0};
@@ -118,7 +136,10 @@ struct dettrain *dettrain_init(void)
         error_set(client_error(), "out of memory");
         return NULL;
     }
-    *run = (struct dettrain){.socket = -1, .stop_at_check = -1};
+    *run = (struct dettrain){.socket = -1,
+                             .sending = PTHREAD_MUTEX_INITIALIZER,
+                             .process = getpid(),
+                             .stop_at_check = -1};
     const char *socket_name = getenv(WORKER_SOCKET_VARIABLE);
     if ((socket_name ? join_agent(run, socket_name) : stand_alone(run)) < 0) {
         dettrain_close(run);
@@ -138,6 +159,7 @@ struct dettrain *dettrain_init(void)
         .seed = (uint32_t)json_int64_at(welcome, "seed"),
         .test = json_true_at(welcome, "test"),
         .trial_dir = json_text_at(welcome, "trial_dir"),
+        .managed = run->socket >= 0,
     };
     return run;
 }
@@ -146,7 +168,17 @@ void dettrain_close(struct dettrain *run)
 {
     if (!run)
         return;
-    save_clear(run);
+    /* A forked child has neither the buffers nor the GPU. */
+    if (run->process == getpid()) {
+        gpu_finish(run);
+        buffers_clear(run);
+        gpu_destroy(run->gpu);
+        directory_clear(run);
+    }
+    restore_clear(run);
+    json_decref(run->origin);
+    free(run->shares.copiers);
+    free(run->report.bytes);
     if (run->page)
         munmap(run->page, sizeof *run->page);
     release_descriptor(&run->socket);

@@ -7,24 +7,41 @@
 
 #include <signal.h>
 
-static volatile sig_atomic_t signalled;
+static const int STOP_SIGNALS[] = {SIGTERM, SIGUSR1};
 
-static void note_signal(int number)
+static volatile sig_atomic_t signalled, worker_process, is_helper;
+
+/* Forked children inherit this. They live on while the worker saves, unless it ends them. */
+static void on_signal(int number, siginfo_t *info, void *context)
 {
-    (void)number;
-    signalled = 1;
+    (void)context;
+    if (getpid() == worker_process) {
+        signalled = 1;
+    } else if (info->si_pid == worker_process && is_helper) {
+        _exit(0);
+    } else if (info->si_pid == worker_process || info->si_pid == getppid()) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
 }
 
 /* Slurm signals workers directly, and they must live to save. */
-static void watch_signals(void)
+static void watch_signals(int worker, bool replace_handlers)
 {
-    static const int numbers[] = {SIGTERM, SIGUSR1};
-    struct sigaction ours = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    worker_process = worker;
+    struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_RESTART | SA_SIGINFO};
+    for (size_t i = 0; i < COUNT_OF(STOP_SIGNALS); i++) {
         struct sigaction current;
-        if (sigaction(numbers[i], NULL, &current) == 0 && current.sa_handler == SIG_DFL)
-            sigaction(numbers[i], &ours, NULL);
+        if (sigaction(STOP_SIGNALS[i], NULL, &current) == 0 &&
+            (replace_handlers || current.sa_handler == SIG_DFL))
+            sigaction(STOP_SIGNALS[i], &ours, NULL);
     }
+}
+
+void dettrain_shield_helper(int worker_pid)
+{
+    is_helper = 1;
+    watch_signals(worker_pid, true);
 }
 
 int dettrain_should_stop(struct dettrain *run)
@@ -33,7 +50,7 @@ int dettrain_should_stop(struct dettrain *run)
         return 0;
     if (!run->watching_signals) {
         run->watching_signals = true;
-        watch_signals();
+        watch_signals(getpid(), false);
     }
     if (signalled) {
         signalled = 0;

@@ -105,3 +105,11 @@ int dettrain_get_length(const struct dettrain_value *root, const char *path, siz
     *out = json_array_size(value);
     return 1;
 }
+
+char *dettrain_to_json(const struct dettrain_value *value)
+{
+    char *text = json_to_text(value ? (const json_t *)value : json_null(), 0);
+    if (!text)
+        dettrain_set_error("out of memory");
+    return text;
+}

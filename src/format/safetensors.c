@@ -1,5 +1,6 @@
 #include "format/safetensors.h"
 
+#include "format/text.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -21,7 +22,7 @@ static int dtype_bytes(const char *dtype)
         {"C64", 8}, {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"F8_E8M0", 1},
     };
     for (size_t i = 0; dtype && i < COUNT_OF(dtypes); i++)
-        if (strcmp(dtypes[i].name, dtype) == 0)
+        if (dtypes[i].name[0] == dtype[0] && strcmp(dtypes[i].name, dtype) == 0)
             return dtypes[i].bytes;
     return 0;
 }
@@ -37,73 +38,115 @@ int64_t dettrain_tensor_bytes(const struct dettrain_tensor *tensor)
     return bytes;
 }
 
-/* Wider dtypes come first, which aligns every tensor although the format allows no padding. */
-static int place_tensors(const struct dettrain_state *state, struct safetensors_plan *plan,
-                         struct error *err)
+static size_t hash_name(const char *name)
 {
-    int64_t end = 0;
-    for (int width = 8; width >= 0; width = width ? width / 2 : -1) {
+    size_t hash = 5381;
+    while (*name)
+        hash = hash * 1000003 + (unsigned char)*name++;
+    return hash ^ hash >> 23;
+}
+
+int safetensors_check(const struct dettrain_state *state, struct error *err)
+{
+    size_t slots = state->tensor_count * 2 + 1;
+    AUTO_FREE const char **seen = calloc(slots, sizeof *seen);
+    if (!seen)
+        return error_set(err, "out of memory");
+    if (state->note && !text_is_utf8(state->note))
+        return error_set(err, "the note is not UTF-8");
+    int64_t total = 0;
+    for (size_t i = 0; i < state->tensor_count; i++) {
+        const struct dettrain_tensor *tensor = &state->tensors[i];
+        int64_t bytes = dettrain_tensor_bytes(tensor);
+        if (!tensor->name || bytes < 0 || (bytes > 0 && !tensor->data) ||
+            __builtin_add_overflow(total, bytes, &total))
+            return error_set(err, "tensor %zu (%s) needs a name, data, and a valid dtype and shape",
+                             i, tensor->name ? tensor->name : "unnamed");
+        if (!text_is_utf8(tensor->name))
+            return error_set(err, "the tensor name %s is not UTF-8", tensor->name);
+        size_t slot = hash_name(tensor->name) % slots;
+        while (seen[slot] && strcmp(seen[slot], tensor->name) != 0)
+            slot = (slot + 1) % slots;
+        if (seen[slot] || strcmp(tensor->name, METADATA) == 0)
+            return error_set(err, "the tensor name %s is taken", tensor->name);
+        seen[slot] = tensor->name;
+    }
+    return 0;
+}
+
+/* Wider dtypes come first, which aligns every tensor although the format allows no padding. */
+static void place_tensors(const struct dettrain_state *state, struct safetensors_plan *plan)
+{
+    size_t placed = 0;
+    for (int width = 8; width > 0 && placed < state->tensor_count; width /= 2) {
         for (size_t i = 0; i < state->tensor_count; i++) {
-            const struct dettrain_tensor *tensor = &state->tensors[i];
-            if (dtype_bytes(tensor->dtype) != width)
+            if (dtype_bytes(state->tensors[i].dtype) != width)
                 continue;
-            int64_t bytes = dettrain_tensor_bytes(tensor);
-            plan->offsets[i] = (size_t)end;
-            if (!tensor->name || bytes < 0 || (bytes > 0 && !tensor->data) ||
-                __builtin_add_overflow(end, bytes, &end))
-                return error_set(err,
-                                 "tensor %zu (%s) needs a name, data, and a valid dtype and shape",
-                                 i, tensor->name ? tensor->name : "unnamed");
+            plan->order[placed++] = i;
+            plan->offsets[i] = plan->file_size;
+            plan->file_size += (size_t)dettrain_tensor_bytes(&state->tensors[i]);
         }
     }
-    plan->file_size = (size_t)end;
-    return 0;
 }
 
-static int describe_tensor(json_t *header, const struct dettrain_tensor *tensor, size_t offset,
-                           struct error *err)
+static void describe_tensor(struct text *header, const struct dettrain_tensor *tensor,
+                            size_t offset)
 {
-    if (json_object_get(header, tensor->name))
-        return error_set(err, "the tensor name %s is taken", tensor->name);
-    json_t *shape = json_array();
-    for (int i = 0; i < tensor->dims; i++)
-        json_array_append_new(shape, json_integer(tensor->shape[i]));
-    json_int_t start = (json_int_t)offset;
-    json_t *entry = json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape", shape,
-                              "data_offsets", start, start + dettrain_tensor_bytes(tensor));
-    if (json_object_set_new(header, tensor->name, entry) < 0)
-        return error_set(err, "the tensor name %s is not UTF-8", tensor->name);
-    return 0;
+    text_add(header, ",");
+    text_add_quoted(header, tensor->name);
+    text_add(header, ":{\"dtype\":\"");
+    text_add(header, tensor->dtype);
+    text_add(header, "\",\"shape\":[");
+    for (int i = 0; i < tensor->dims; i++) {
+        text_add(header, i ? "," : "");
+        text_add_integer(header, tensor->shape[i]);
+    }
+    text_add(header, "],\"data_offsets\":[");
+    text_add_integer(header, (int64_t)offset);
+    text_add(header, ",");
+    text_add_integer(header, (int64_t)offset + dettrain_tensor_bytes(tensor));
+    text_add(header, "]}");
 }
 
-static int fill_plan(const struct dettrain_state *state, struct safetensors_plan *plan,
-                     struct error *err)
+static void describe_metadata(struct text *header, const char *key, const char *value)
 {
-    json_auto_t *header = json_pack("{s{ss}}", METADATA, "format", "pt");
+    if (!value)
+        return;
+    text_add(header, ",");
+    text_add_quoted(header, key);
+    text_add(header, ":");
+    text_add_quoted(header, value);
+}
+
+static int fill_plan(const struct dettrain_state *state, const char *const *metadata,
+                     struct safetensors_plan *plan, struct error *err)
+{
     plan->offsets = calloc(state->tensor_count + 1, sizeof *plan->offsets);
-    if (!header || !plan->offsets)
+    plan->order = calloc(state->tensor_count + 1, sizeof *plan->order);
+    if (!plan->offsets || !plan->order)
         return error_set(err, "out of memory");
-    if (state->note &&
-        json_object_set_new(json_at(header, METADATA), "note", json_string(state->note)) < 0)
-        return error_set(err, "the note is not UTF-8");
-    if (place_tensors(state, plan, err) < 0)
-        return -1;
-    for (size_t i = 0; i < state->tensor_count; i++)
-        if (describe_tensor(header, &state->tensors[i], plan->offsets[i], err) < 0)
-            return -1;
+    place_tensors(state, plan);
 
-    AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
-    size_t length = text ? strlen(text) : 0;
-    plan->header_size =
-        (SIZE_BYTES + length + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
-    if (plan->header_size > HEADER_MAX)
-        return error_set(err, "the names and the note take more than 100 MB");
-    plan->header = malloc(plan->header_size);
-    if (!text || !plan->header)
+    struct text header = {0};
+    text_add_bytes(&header, &(uint64_t){0}, SIZE_BYTES);
+    text_add(&header, "{\"__metadata__\":{\"format\":\"pt\"");
+    describe_metadata(&header, "note", state->note);
+    for (; metadata && *metadata; metadata += 2)
+        describe_metadata(&header, metadata[0], metadata[1]);
+    text_add(&header, "}");
+    for (size_t i = 0; i < state->tensor_count; i++)
+        describe_tensor(&header, &state->tensors[i], plan->offsets[i]);
+    text_add(&header, "}");
+    while (header.size % DATA_ALIGNMENT && !header.failed)
+        text_add(&header, " ");
+    plan->header = header.bytes;
+    plan->header_size = header.size;
+    if (header.failed)
         return error_set(err, "out of memory");
-    uint64_t stated = htole64(plan->header_size - SIZE_BYTES);
-    memset(plan->header, ' ', plan->header_size);
-    memcpy(mempcpy(plan->header, &stated, SIZE_BYTES), text, length);
+    if (header.size > HEADER_MAX)
+        return error_set(err, "the names and the note take more than 100 MB");
+    uint64_t stated = htole64(header.size - SIZE_BYTES);
+    memcpy(header.bytes, &stated, SIZE_BYTES);
 
     for (size_t i = 0; i < state->tensor_count; i++)
         plan->offsets[i] += plan->header_size;
@@ -111,20 +154,30 @@ static int fill_plan(const struct dettrain_state *state, struct safetensors_plan
     return 0;
 }
 
+int safetensors_plan_checked(const struct dettrain_state *state, const char *const *metadata,
+                             struct safetensors_plan *plan, struct error *err)
+{
+    *plan = (struct safetensors_plan){0};
+    if (fill_plan(state, metadata, plan, err) == 0)
+        return 0;
+    safetensors_plan_clear(plan);
+    return -1;
+}
+
 int safetensors_plan(const struct dettrain_state *state, struct safetensors_plan *plan,
                      struct error *err)
 {
     *plan = (struct safetensors_plan){0};
-    if (fill_plan(state, plan, err) == 0)
-        return 0;
-    safetensors_plan_clear(plan);
-    return -1;
+    if (safetensors_check(state, err) < 0)
+        return -1;
+    return safetensors_plan_checked(state, NULL, plan, err);
 }
 
 void safetensors_plan_clear(struct safetensors_plan *plan)
 {
     free(plan->header);
     free(plan->offsets);
+    free(plan->order);
     *plan = (struct safetensors_plan){0};
 }
 
@@ -146,6 +199,11 @@ static bool parse_tensor(const json_t *entry, const char *data, size_t data_size
     return dettrain_tensor_bytes(tensor) == end - start;
 }
 
+const char *safetensors_metadata(const struct safetensors_view *view, const char *key)
+{
+    return json_string_value(json_object_get(json_at(view->header, METADATA), key));
+}
+
 static int fill_view(const char *bytes, size_t size, struct safetensors_view *view,
                      struct error *err)
 {
@@ -161,7 +219,7 @@ static int fill_view(const char *bytes, size_t size, struct safetensors_view *vi
     view->tensors = calloc(json_object_size(view->header) + 1, sizeof *view->tensors);
     if (!view->tensors)
         return error_set(err, "out of memory");
-    view->note = json_string_value(json_object_get(json_at(view->header, METADATA), "note"));
+    view->note = safetensors_metadata(view, "note");
 
     size_t data_start = SIZE_BYTES + stated;
     const char *name;

@@ -2,7 +2,23 @@
 
 #include <stddef.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
+
+void worker_ring_put(struct worker_page *page, uint64_t position, const void *bytes, size_t size)
+{
+    size_t start = position % WORKER_RING_BYTES;
+    size_t first = MIN(size, WORKER_RING_BYTES - start);
+    memcpy(page->ring + start, bytes, first);
+    memcpy(page->ring, (const char *)bytes + first, size - first);
+}
+
+void worker_ring_get(const struct worker_page *page, uint64_t position, void *bytes, size_t size)
+{
+    size_t start = position % WORKER_RING_BYTES;
+    size_t first = MIN(size, WORKER_RING_BYTES - start);
+    memcpy(mempcpy(bytes, page->ring + start, first), page->ring, size - first);
+}
 
 socklen_t worker_socket_address(const char *name, struct sockaddr_un *address)
 {

@@ -1,5 +1,6 @@
 #include "store/checkpoint.h"
 
+#include "format/checksum.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/file.h"
@@ -7,66 +8,109 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
+#include <fts.h>
 #include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
-/* Small enough to stay in cache between reading, hashing and writing. */
-enum { BLOCK_BYTES = 512 << 10, MANIFEST_BYTES_MAX = 256 << 20 };
+/* Small enough to stay in cache between reading and hashing. */
+enum { BLOCK_BYTES = 256 << 10, MANIFEST_BYTES_MAX = 256 << 20 };
 
 static const char DRAFT_SUFFIX[] = ".draft";
-
-typedef char checksum_text[sizeof "0123456789abcdef"];
+static const char MANIFEST[] = "manifest.json";
 
 char *checkpoint_path(const char *dir, int trial, const char *name)
 {
     return xformat("%s/checkpoints/%d/%s", dir, trial, name);
 }
 
+char *checkpoint_draft_path(const char *path)
+{
+    return xformat("%s%s", path, DRAFT_SUFFIX);
+}
+
 static char *manifest_path(const char *path)
 {
-    return xformat("%s/manifest.json", path);
+    return xformat("%s/%s", path, MANIFEST);
 }
 
-/* Hashes the first `size` bytes of `from`, copying them unless `to` is -1. Too few is EBADMSG. */
-static int pass_through(int from, size_t size, int to, checksum_text sum)
+/* Returns the file's size. */
+static int64_t hash_file(int fd, checksum_text sum)
 {
     AUTO_FREE char *block = xmalloc(BLOCK_BYTES);
-    XXH3_state_t *hash = XXH3_createState();
-    XXH3_64bits_reset(hash);
-    size_t done = 0;
-    while (done < size) {
-        size_t wanted = size - done < BLOCK_BYTES ? size - done : BLOCK_BYTES;
-        ssize_t got = TEMP_FAILURE_RETRY(pread(from, block, wanted, (off_t)done));
-        if (got == 0)
-            errno = EBADMSG;
-        if (got <= 0 || (to >= 0 && file_write_all(to, block, (size_t)got) < 0))
-            break;
-        XXH3_64bits_update(hash, block, (size_t)got);
-        done += (size_t)got;
-    }
-    snprintf(sum, sizeof(checksum_text), "%016" PRIx64, (uint64_t)XXH3_64bits_digest(hash));
-    XXH3_freeState(hash);
-    return done == size ? 0 : -1;
+    AUTO_FREE struct checksum *checksum = checksum_create();
+    if (!checksum)
+        return -1;
+    int64_t size = 0;
+    ssize_t got;
+    for (; (got = TEMP_FAILURE_RETRY(read(fd, block, BLOCK_BYTES))) > 0; size += got)
+        checksum_add(checksum, block, (size_t)got);
+    checksum_take_text(checksum, sum);
+    return got < 0 ? -1 : size;
 }
 
-json_t *checkpoint_write_part(const char *path, int rank, int fd, size_t size, struct error *err)
+static int seal_entry(const FTSENT *found, const char *name, json_t *files, struct error *err)
 {
-    AUTO_FREE char *draft = xformat("%s%s", path, DRAFT_SUFFIX);
-    AUTO_FREE char *name = xformat("rank-%d.safetensors", rank);
-    AUTO_FREE char *file = xformat("%s/%s", draft, name);
-    if (file_make_dirs(draft, err) < 0)
-        return NULL;
+    if (found->fts_info == FTS_D)
+        return 0;
+    errno = found->fts_errno;
+    if (errno)
+        return error_sys(err, "cannot read %s", found->fts_path);
+    if (found->fts_info != FTS_F && found->fts_info != FTS_DP)
+        return error_set(err, "%s is not a plain file", found->fts_path);
+    if (strcmp(name, MANIFEST) == 0)
+        return error_set(err, "%s has a name that dettrain needs", found->fts_path);
+    AUTO_CLOSE int fd = open(found->fts_path, O_RDONLY | O_CLOEXEC);
+    /* Some file systems cannot sync a directory, and need not. */
+    if (fd < 0 || (fsync(fd) < 0 && errno != EINVAL))
+        return error_sys(err, "cannot write %s", found->fts_path);
+    if (!files || found->fts_info != FTS_F)
+        return 0;
     checksum_text sum;
-    AUTO_CLOSE int out = open(file, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (out < 0 || pass_through(fd, size, out, sum) < 0 || fsync(out) < 0) {
-        error_sys(err, "cannot write %s", file);
-        unlink(file);
-        return NULL;
+    int64_t size = hash_file(fd, sum);
+    if (size < 0)
+        return error_sys(err, "cannot read %s", found->fts_path);
+    json_t *entry = json_pack("{ss sI ss}", "name", name, "bytes", (json_int_t)size, "xxh3", sum);
+    if (json_array_append_new(files, entry) < 0)
+        return error_set(err, "the name of %s is not UTF-8", found->fts_path);
+    return 0;
+}
+
+int checkpoint_seal_directory(const char *path, json_t *files, struct error *err)
+{
+    AUTO_FREE char *draft = checkpoint_draft_path(path);
+    AUTO_FREE char *inside = manifest_path(draft);
+    file_refresh_parent(inside);
+    FTS *tree = fts_open((char *[]){draft, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (!tree)
+        return error_sys(err, "cannot read %s", draft);
+    int result = 0;
+    for (const FTSENT *found; result == 0 && (found = fts_read(tree));)
+        result = seal_entry(found, found->fts_level ? found->fts_path + strlen(draft) + 1 : "",
+                            files, err);
+    fts_close(tree);
+    if (result == 0 && files && json_array_size(files) == 0)
+        return error_set(err, "the trial wrote no file into %s", draft);
+    return result;
+}
+
+static bool has_files(const char *dir, const json_t *files, struct error *err)
+{
+    JSON_EACH(entry, files) {
+        AUTO_FREE char *file = xformat("%s/%s", dir, json_text_at(entry, "name"));
+        /* Unlike stat, open gets past an NFS client's cached attributes. */
+        AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || lseek(fd, 0, SEEK_END) != json_int64_at(entry, "bytes")) {
+            error_set(err, "%s is missing or has changed", file);
+            return false;
+        }
     }
-    return json_pack("{si ss sI ss}", "rank", rank, "name", name, "bytes", (json_int_t)size, "xxh3",
-                     sum);
+    return true;
+}
+
+bool checkpoint_has_files(const char *path, const json_t *files)
+{
+    AUTO_FREE char *draft = checkpoint_draft_path(path);
+    return has_files(draft, files, NULL) || has_files(path, files, NULL);
 }
 
 int checkpoint_commit(const char *path, const json_t *contents, struct error *err)
@@ -75,15 +119,22 @@ int checkpoint_commit(const char *path, const json_t *contents, struct error *er
     json_object_update(manifest, (json_t *)contents);
     AUTO_FREE char *text = json_to_text(manifest, JSON_INDENT(1));
     xappend(&text, "\n");
-    AUTO_FREE char *draft = xformat("%s%s", path, DRAFT_SUFFIX);
+    AUTO_FREE char *draft = checkpoint_draft_path(path);
     AUTO_FREE char *file = manifest_path(draft);
+    AUTO_FREE char *index = xformat("%s/%s", draft, CHECKPOINT_INDEX);
+    AUTO_FREE char *committed = manifest_path(path);
     AUTO_FREE char *trial_dir = xstrdup(path);
     *strrchr(trial_dir, '/') = '\0';
-    if (file_make_dirs(draft, err) < 0 ||
-        file_publish(file, text, strlen(text), FILE_DURABLE, err) < 0)
-        return -1;
-    if (rename(draft, path) < 0)
-        return error_sys(err, "cannot commit %s", path);
+    file_refresh_parent(path);
+    if (access(committed, F_OK) < 0) {
+        file_refresh_parent(file);
+        unlink(index);
+        if (file_make_dirs(draft, err) < 0 || !has_files(draft, json_at(contents, "files"), err) ||
+            file_publish(file, text, strlen(text), FILE_DURABLE, err) < 0)
+            return -1;
+        if (rename(draft, path) < 0)
+            return error_sys(err, "cannot commit %s", path);
+    }
     return file_sync_parent(path, err) < 0 ? -1 : file_sync_parent(trial_dir, err);
 }
 
@@ -95,9 +146,11 @@ static int damaged(struct error *err, const char *file, const char *how)
 
 static bool is_sound(const json_t *manifest)
 {
-    JSON_EACH(entry, json_at(manifest, "files"))
-        if (!*json_text_at(entry, "name") || strchr(json_text_at(entry, "name"), '/'))
+    JSON_EACH(entry, json_at(manifest, "files")) {
+        AUTO_FREE char *bounded = xformat("/%s/", json_text_at(entry, "name"));
+        if (strstr(bounded, "//") || strstr(bounded, "/../"))
             return false;
+    }
     return json_is_array(json_at(manifest, "files"));
 }
 
@@ -120,46 +173,38 @@ json_t *checkpoint_read_manifest(const char *path, struct error *err)
     return NULL;
 }
 
-static int open_entry(const char *path, const json_t *entry, struct error *err)
+static int verify_entry(const char *path, const json_t *entry, struct error *err)
 {
     AUTO_FREE char *file = xformat("%s/%s", path, json_text_at(entry, "name"));
-    int64_t size = json_int64_at(entry, "bytes");
     checksum_text sum;
-    int fd = open(file, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return errno == ENOENT ? damaged(err, file, "is missing")
-                               : error_sys(err, "cannot read %s", file);
-    if (lseek(fd, 0, SEEK_END) != size)
-        damaged(err, file, "has the wrong size");
-    else if (pass_through(fd, (size_t)size, -1, sum) < 0)
-        error_sys(err, "cannot read %s", file);
-    else if (!json_text_is(entry, "xxh3", sum))
-        damaged(err, file, "does not match its checksum");
-    else
-        return fd;
-    release_descriptor(&fd);
-    return -1;
+    AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return damaged(err, file, "is missing");
+    int64_t size = fd < 0 ? -1 : hash_file(fd, sum);
+    if (size < 0)
+        return error_sys(err, "cannot read %s", file);
+    if (size != json_int64_at(entry, "bytes"))
+        return damaged(err, file, "has the wrong size");
+    if (!json_text_is(entry, "xxh3", sum))
+        return damaged(err, file, "does not match its checksum");
+    return 0;
 }
 
-int checkpoint_open_part(const char *path, const json_t *manifest, int rank, int *fd,
-                         struct error *err)
+int checkpoint_verify_some(const char *path, const json_t *manifest, int first, int count, int size,
+                           struct error *err)
 {
-    *fd = -1;
-    JSON_EACH(entry, json_at(manifest, "files"))
-        if (json_int_at(entry, "rank") == rank)
-            return (*fd = open_entry(path, entry, err)) < 0 ? -1 : 0;
+    JSON_EACH(entry, json_at(manifest, "files")) {
+        int rank = abs(json_int_at(entry, "rank") % size);
+        if (rank >= first && rank < first + count && verify_entry(path, entry, err) < 0)
+            return -1;
+    }
     return 0;
 }
 
 int checkpoint_verify(const char *path, struct error *err)
 {
     json_auto_t *manifest = checkpoint_read_manifest(path, err);
-    JSON_EACH(entry, json_at(manifest, "files")) {
-        AUTO_CLOSE int fd = open_entry(path, entry, err);
-        if (fd < 0)
-            return -1;
-    }
-    return manifest ? 0 : -1;
+    return manifest ? checkpoint_verify_some(path, manifest, 0, 1, 1, err) : -1;
 }
 
 int checkpoint_remove(const char *path, struct error *err)
@@ -173,6 +218,8 @@ int checkpoint_remove(const char *path, struct error *err)
     JSON_EACH(entry, json_at(manifest, "files")) {
         AUTO_FREE char *part = xformat("%s/%s", path, json_text_at(entry, "name"));
         unlink(part);
+        for (char *slash; (slash = strrchr(part, '/')) > part + strlen(path); rmdir(part))
+            *slash = '\0';
     }
     rmdir(path);
     return 0;
