@@ -1,0 +1,96 @@
+"""Rank 0's reports. Those with values on a GPU wait here until the GPU has got that far."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ._library import Metric, last_error, library
+
+_FORMS_MAX = 256
+_PLAIN = (float, int, bool)
+
+
+class _Form:
+    """The arguments for one group and set of names, which are made once."""
+
+    def __init__(self, group: str, names: tuple[str, ...]) -> None:
+        for name in (group, *names):
+            if not isinstance(name, str) or "\0" in name:
+                raise TypeError(f"a group or metric needs text as its name, not {name!r}")
+        self.group = group.encode()
+        self.names = names
+        self.metrics = (Metric * len(names))(*(Metric(name.encode()) for name in names))
+        self.address = ctypes.addressof(self.metrics)
+        self.values: Any = memoryview(self.metrics).cast("B").cast("d")[1::2] if names else []
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value.__float__())
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"the metric {name} must be one number, not {value!r:.200}") from error
+
+
+def _start_copy(name: str, value: Any) -> Any:
+    if not getattr(value, "is_cuda", False):
+        return _number(name, value)
+    if value.numel() != 1:
+        raise TypeError(f"the metric {name} must be one number, not {tuple(value.shape)} of them")
+    return value.detach().to("cpu", non_blocking=True)
+
+
+class Reports:
+    def __init__(self) -> None:
+        self._send = library().report
+        self._forms: dict[tuple[str, ...], _Form] = {}
+        self._waiting: collections.deque[tuple[_Form, int, list[Any], list[Any]]]
+        self._waiting = collections.deque()
+
+    def add(self, handle: int, step: int, metrics: Mapping[str, Any], group: str) -> None:
+        key = (group, *metrics)
+        form = self._forms.get(key)
+        if form is None:
+            if len(self._forms) == _FORMS_MAX:
+                self._forms.clear()
+            form = self._forms[key] = _Form(group, key[1:])
+        if self._waiting:
+            return self._defer(handle, form, step, metrics)
+        values = form.values
+        index = 0
+        for value in metrics.values():
+            if type(value) not in _PLAIN:
+                if getattr(value, "is_cuda", False):
+                    return self._defer(handle, form, step, metrics)
+                values[index] = _number(form.names[index], value)
+            else:
+                values[index] = value
+            index += 1
+        if self._send(handle, form.group, step, form.address, index) < 0:
+            raise last_error()
+        return None
+
+    def _defer(self, handle: int, form: _Form, step: int, metrics: Mapping[str, Any]) -> None:
+        cuda = sys.modules["torch"].cuda
+        copies = [_start_copy(name, value) for name, value in metrics.items()]
+        devices = {value.device for value in metrics.values() if getattr(value, "is_cuda", False)}
+        events = [cuda.current_stream(device).record_event() for device in devices]
+        self._waiting.append((form, step, copies, events))
+        self.flush(handle, wait=form.group == b"validation")
+
+    def flush(self, handle: int, wait: bool = True) -> None:
+        while self._waiting:
+            form, step, copies, events = self._waiting[0]
+            for event in events:
+                if wait:
+                    event.synchronize()
+                elif not event.query():
+                    return
+            self._waiting.popleft()
+            for index, value in enumerate(copies):
+                form.values[index] = _number(form.names[index], value)
+            if self._send(handle, form.group, step, form.address, len(copies)) < 0:
+                raise last_error()
