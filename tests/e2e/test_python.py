@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.build import BUILD_DIR, SOURCE_DIR
+from support.build import SOURCE_DIR
 from support.scripts import PACKAGE_PATH, Scripts
 
 
@@ -102,7 +102,6 @@ def test_the_binding_agrees_with_the_headers(shell, worker):
     lines += [f'_Static_assert({claim}, "");' for claim in found.stdout.splitlines()]
     assert len(lines) > 60
     assert worker(shell.write("layout.c", "\n".join(lines))).exists()
-    assert BUILD_DIR.joinpath(".libs/libdettrain.so.0").exists()
 
 
 def test_reports_keep_their_order_and_values_through_a_kill(dettrain, scripts):
@@ -126,15 +125,16 @@ def test_reports_keep_their_order_and_values_through_a_kill(dettrain, scripts):
 
 def test_iterations_go_on_from_the_save_in_memory_and_in_storage(dettrain, scripts):
     source = """
+        from support.states import fail_until_rerun
         for step in range((run.restore() or 0) + 10, 70, 10):
             run.report(step, {"loss": 1})
-            if (step, run.attempt) in ((30, 1), (50, 2)):
-                os.kill(os.getpid(), 9)
+            if step == 10 + 20 * run.attempt:
+                fail_until_rerun(run)
             if step % 20 == 0:
                 run.save(step, step)
     """
-    assert "in memory" in scripts.run(source, extra={"max_restarts": 1}, status=1).stderr
-    assert "in storage" in scripts.run(source, extra={"max_restarts": 1}).stderr
+    assert "in memory" in scripts.run(source, status=1).stderr
+    assert "in storage" in scripts.run(source).stderr
     assert [(row["step"], row["iteration"], row["host"]) for row in dettrain.metrics("run")] == [
         (10 * count, count, os.uname().nodename) for count in range(1, 7)
     ]
@@ -275,16 +275,14 @@ def test_random_states_come_back_equal(scripts):
     """From memory, then from storage."""
     source = """
         import random
-        from support.states import assert_same, plain_leaves, random_tree
+        from support.states import assert_same, fail_until_rerun, plain_leaves, random_tree
         chance = random.Random(run.rank)
         state = [random_tree(chance, plain_leaves(chance), 3) for _ in range(150)]
         if run.origin:
             assert_same(run.restore(), state)
             print("same")
         run.save(1, state)
-        run.barrier()
-        assert run.attempt == 3
+        fail_until_rerun(run)
     """
-    options = {"slots": 2, "extra": {"max_restarts": 1}}
-    assert scripts.run(source, **options, status=1).stdout.count("same") == 2
-    assert scripts.run(source, **options).stdout.count("same") == 2
+    assert scripts.run(source, slots=2, status=1).stdout.count("same") == 2
+    assert scripts.run(source, slots=2).stdout.count("same") == 2

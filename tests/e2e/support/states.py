@@ -8,6 +8,13 @@ import numpy
 KEYS = [0, -1, "0", "", "a.b", "a", "__metadata__", "\0", "\ud800", "é", (1, "x"), None, 2.5, b"k"]
 
 
+def fail_until_rerun(run):
+    """So the second attempt starts from memory, and the third, in a new run, from storage."""
+    run.barrier()
+    if run.attempt < 3:
+        run.give_up("as planned", restart=run.attempt == 1)
+
+
 def plain_leaves(chance):
     leaves = [None, True, 0, -(2**80), 0.1, -0.0, float("nan"), float("inf"), 1 + 2j, "", '"\\\n']
     leaves += ["\ud800é", b"", b"\0\xff", bytearray(b"ab"), {1, "a"}, frozenset({(1, 2)})]
