@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 KEEPER_EXTRA_FD = 4
 CLEAR_OF_THE_USERS_FDS = 200
 KEEPER_TOGGLE_SIGNAL = signal.SIGRTMIN + 10  # see keeper_main.c
+NO_COLLECTIONS = 1 << 30  # as the collector's first threshold
 
 
 def accept_offer(offer: str) -> None:
@@ -64,6 +65,9 @@ class Pause:
         self._renewal = renewal.Renewal()
         # Handlers run last to first, and the user's may open files.
         atexit.register(renewal.thaw_if_finalizers_wait)
+        # Imports make little garbage, yet a quarter of their time goes on looking for it.
+        self._gc_threshold = gc.get_threshold()[0]
+        gc.set_threshold(NO_COLLECTIONS)
         self._head = Head(self._on_head_end)
 
     def _on_head_end(self, between_statements: bool, problem: str | None) -> None:
@@ -77,7 +81,7 @@ class Pause:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         request = None
         try:
-            problem = problem or hazards.find_before_fork(self._inherited, self._workers)
+            problem = problem or self._find_hazard()
             if loaded_ahead:
                 # Shared with the copy and its forks.
                 self._ahead_was_stale = import_privately("mmap").mmap(-1, 1)
@@ -91,7 +95,15 @@ class Pause:
             if problem:
                 self._wire.send("refused", problem)
             self._wire.close()
+        if gc.get_threshold()[0] == NO_COLLECTIONS:
+            gc.set_threshold(self._gc_threshold)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _find_hazard(self) -> str | None:
+        if not hazards.find_before_fork(self._inherited, self._workers):
+            return None
+        gc.collect()  # it may be held by garbage alone
+        return hazards.find_before_fork(self._inherited, self._workers)
 
     def _load_ahead(self) -> bool:
         if not ahead.is_worthwhile(self._head.outlines):
