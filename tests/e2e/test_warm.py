@@ -235,6 +235,18 @@ SAME = {
         "kit/part.py": "VALUE = 1",
         "train.py": "from kit import *\nprint(part.VALUE)",
     },
+    "a library that asks for a GPU": {
+        "site-packages/torch/__init__.py": "from . import _C",
+        "site-packages/torch/_C.py": "def _cuda_getDeviceCount(): return open('/dev/zero')",
+        "site-packages/asks.py": "import torch\nDEVICE = torch._C._cuda_getDeviceCount()",
+        "train.py": "import heavy, asks, torch\nprint(torch._C._cuda_getDeviceCount.__name__)",
+    },
+    "generated code, and source that Python warns about": {
+        "site-packages/makes.py": "exec(compile('X = 1', 'no such file', 'exec'))",
+        "train.py": "import warnings\nwarnings.simplefilter('always')\n"
+        "import makes, odd, heavy\nprint(odd.PATTERN)",
+        "odd.py": "PATTERN = '\\d'",
+    },
     "no line to itself": {"train.py": f"import os, heavy\nimport time; print(repr({COUNT}))"},
 }
 

@@ -97,7 +97,8 @@ class Head:
         self._own_arguments = sys.argv
         self._watched_arguments = sys.argv = inputs.WatchedArguments(sys.argv)
         self._watched_arguments.on_read = self._end
-        self._restore_threads: Callable[[], None] = lambda: None
+        self._wrapped: list[tuple[Any, str, Any, Any]] = []
+        observer.after_import("torch._C", self._watch_cuda)
         observer.after_import("threading", self._watch_threads)
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -109,27 +110,34 @@ class Head:
     def set_arguments(self, arguments: list[str]) -> None:
         self._own_arguments[1:] = self._watched_arguments[1:] = arguments
 
+    def _end_before(self, owner: Any, name: str) -> None:
+        function = getattr(owner, name, None)
+        if not self._watching or function is None:
+            return
+
+        def end_and_call(*arguments: Any) -> Any:
+            self._end()
+            return function(*arguments)
+
+        setattr(owner, name, end_and_call)
+        self._wrapped.append((owner, name, function, end_and_call))
+
     def _watch_threads(self, threading: Any) -> None:
         """Not every Python has an audit event for this."""
-        if not self._watching or not hasattr(threading, "Thread"):
-            return
-        start = threading.Thread.start
+        self._end_before(getattr(threading, "Thread", None), "start")
 
-        def end_and_start(thread: Any) -> Any:
-            self._end()
-            return start(thread)
-
-        def restore() -> None:
-            if threading.Thread.start is end_and_start:
-                threading.Thread.start = start
-
-        threading.Thread.start, self._restore_threads = end_and_start, restore
+    def _watch_cuda(self, extension: Any) -> None:
+        """Even asking whether there is a GPU makes CUDA useless in a fork."""
+        self._end_before(extension, "_cuda_getDeviceCount")
+        self._end_before(extension, "_cuda_init")
 
     def _end(self, reached: FrameType | None = None, problem: str | None = None) -> None:
         if not self._watching:
             return
         self._watching = False
-        self._restore_threads()
+        for owner, name, function, wrapper in self._wrapped:
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, function)
         if _thread.get_native_id() != os.getpid():
             problem = "its imports leave a thread running"
         if self._tripwires.someone_else_traces():
@@ -152,7 +160,7 @@ class Head:
 
     def _on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         if event == "exec":
-            self._on_exec(arguments[0])
+            self._on_exec(arguments[0], frame)
         elif event == "tempfile.mkdtemp":
             self.temporary_directories.append(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in UNREPEATABLE or (cause := culprit(frame)) == "user":
@@ -169,10 +177,15 @@ class Head:
         elif not inputs.is_installed(path) and not os.path.isdir(path):
             self.files.note(path)
 
-    def _on_exec(self, code: CodeType) -> None:
+    def _on_exec(self, code: CodeType, caller: FrameType | None) -> None:
         path = getattr(code, "co_filename", "<")
         is_main = path == getattr(sys.modules["__main__"], "__file__", None)
         if not is_main and inputs.is_installed(path):
+            return
+        if not is_main and culprit(caller) != "importer":
+            # Generated code may have any name. A file that is run some other way is not checked.
+            if os.path.isfile(path):
+                self._end()
             return
         self.files.note(path)
         try:

@@ -24,6 +24,7 @@ ATTEMPT_PREFIXES = (
     b"DETTRAIN_HPARAMS",
     b"DETTRAIN_SEED",
     b"JAX_COORDINATOR_",
+    b"PMI_",
     b"PMIX_",
     b"OMPI_MCA_btl_vader_backing_directory",
     b"OMPI_MCA_btl_sm_backing_directory",

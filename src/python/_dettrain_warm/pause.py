@@ -87,7 +87,7 @@ class Pause:
                 self._ahead_was_stale = import_privately("mmap").mmap(-1, 1)
             if not problem:
                 problem, request = self._leave_copy()
-        except (OSError, ImportError) as error:
+        except Exception as error:  # no reason for the script to fail
             problem = f"it cannot be paused: {error}"
         if request:
             self._resume(request)

@@ -4,7 +4,9 @@ result whenever they run. They import, define and assign, and call only what is 
 from __future__ import annotations
 
 import _ast
+import _warnings
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,6 +94,16 @@ def names_in(node: Any) -> Iterator[str]:
         yield from names_in(part)
 
 
+def parse(source: bytes, path: str) -> Any:
+    """Without warnings: Python gives those itself."""
+    filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+    filters.insert(0, ("ignore", None, Warning, None, 0))
+    try:
+        return compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    finally:
+        del filters[0]
+
+
 class Outline:
     """Where a module stops being steady."""
 
@@ -101,7 +113,7 @@ class Outline:
         # The last name that an import above the stop binds for the first time: see tripwire.py.
         self.last_import: str | None = None
 
-        tree: Any = compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree = parse(source, path)
         for node in tree.body:
             skipped = not is_main and is_main_guard(node) and not node.orelse
             if not skipped and not is_steady(node):
