@@ -10,21 +10,23 @@
 #include <math.h>
 #include <string.h>
 
-static const double FIRST_QUERY_S = 1, COMMAND_LIMIT_S = 60, CHECK_PERIOD_S = 1, NODE_POLL_S = 10;
-enum { BARREN_STARTS_MAX = 2, REQUEUES_MAX = 1000, NODE_POLLS_MAX = 40 };
+static const double FIRST_QUERY_S = 1, COMMAND_LIMIT_S = 60, CHECK_PERIOD_S = 1;
+static const double NODE_POLL_FIRST_S = 2, NODE_POLL_GROWTH = 1.3;
+enum { BARREN_STARTS_MAX = 2, REQUEUES_MAX = 1000, NODE_POLLS_MAX = 15, SECONDS_PER_DAY = 86400 };
 
 /* Slurm may signal everything in the job again while one of its commands runs. */
 static const char SLURM_COMMAND[] = "trap '' TERM USR1; SLURM_TIME_FORMAT=%s exec \"$@\"";
 
 struct slurm_job {
     const struct launch *launch;
+    char *id;
     struct job_hooks hooks;
     struct errand *errand;
     struct watch *timer;
     char *description;     /* scontrol's */
     double end_s, limit_s; /* end_s is 0 without a limit */
     bool confirming;
-    json_t *lost_nodes;
+    json_t *lost_nodes; /* by name: whether it fell silent */
 
     bool settling, final_query, settled;
     enum stop_cause cause; /* STOP_NONE unless the run has stopped */
@@ -81,12 +83,14 @@ static void on_node(void *context, int wait_status, const char *output)
 {
     struct slurm_job *job = context;
     job->errand = NULL;
+    AUTO_FREE char *host = field(job->description, "BatchHost");
     AUTO_FREE char *state = field(wait_status ? NULL : output, "State");
+    bool fell_silent = json_is_true(json_object_get(job->lost_nodes, host));
     if (strstr(state, "DOWN") || strstr(state, "NOT_RESPONDING") || strchr(state, '*')) {
         say("the batch host is dead, so the job cannot end by itself; releasing it");
-        run_slurm(job, json_pack("[ss]", "scancel", job->launch->job), on_final_command);
-    } else if (*state && ++job->node_polls < NODE_POLLS_MAX) {
-        watch_after(job->timer, NODE_POLL_S);
+        run_slurm(job, json_pack("[ss]", "scancel", job->id), on_final_command);
+    } else if (*state && fell_silent && job->node_polls < NODE_POLLS_MAX) {
+        watch_after(job->timer, NODE_POLL_FIRST_S * pow(NODE_POLL_GROWTH, job->node_polls++));
     } else {
         finish(job);
     }
@@ -102,18 +106,34 @@ static void check_batch_host(struct slurm_job *job)
         finish(job);
 }
 
+/* From [DAYS-]HH:MM:SS. */
+static double span_s(const struct slurm_job *job, const char *name)
+{
+    AUTO_FREE char *text = field(job->description, name);
+    char *at = text;
+    double days = strchr(text, '-') ? strtod(text, &at) : 0;
+    double seconds = 0;
+    while (*at && strchr("-:0123456789", *at)) {
+        at += *at == '-' || *at == ':';
+        seconds = seconds * 60 + (double)strtol(at, &at, 10);
+    }
+    return days * SECONDS_PER_DAY + seconds;
+}
+
+/* The reason alone may be left from an earlier start of the job. */
+static bool has_timed_out(const struct slurm_job *job)
+{
+    double limit_s = span_s(job, "TimeLimit");
+    return field_is(job, "Reason", "TimeLimit") && limit_s > 0 && span_s(job, "RunTime") >= limit_s;
+}
+
 /* Requeueing would also revive a job that its user has cancelled, so only a known cause counts. */
 static const char *why_cut_short(const struct slurm_job *job)
 {
-    bool running = field_is(job, "JobState", "RUNNING");
-    if (job->cause == STOP_NONE || job->cause >= STOP_USER ||
-        number(job, "Restarts") > job->launch->incarnation)
+    if (job->cause == STOP_NONE || job->cause >= STOP_USER)
         return NULL;
-    if (!running)
-        return field_is(job, "Reason", "TimeLimit") && job->end_s &&
-                       clock_wall_s() > job->end_s - CHECK_PERIOD_S
-                   ? "reached its time limit"
-                   : NULL;
+    if (!field_is(job, "JobState", "RUNNING"))
+        return has_timed_out(job) ? "reached its time limit" : NULL;
     if (number(job, "PreemptTime") >= number(job, "StartTime"))
         return "was preempted";
     return job->cause == STOP_WARNING ? "is near its end"
@@ -121,31 +141,66 @@ static const char *why_cut_short(const struct slurm_job *job)
                                       : NULL;
 }
 
+/* The rest of a line, since a path may have spaces. */
+static json_t *path_field(const struct slurm_job *job, const char *key)
+{
+    const char *at = strstr(job->description, key);
+    at = at ? at + strlen(key) : "";
+    return json_stringn_nocheck(at, strcspn(at, "\n"));
+}
+
+/* Slurm empties the output files when the job starts again, unless it opened them to append. */
+static void keep_output(struct slurm_job *job, errand_fn *done)
+{
+    static const char script[] = "[ \"$SLURM_OPEN_MODE\" = a ] || for file; do"
+                                 " [ ! -f \"$file\" ] || cp -- \"$file\" \"$file.$0\"; done";
+    run_slurm(job,
+              json_pack("[sss o o o]", "/bin/sh", "-c", script,
+                        json_sprintf("%d", job->launch->incarnation), path_field(job, " StdOut="),
+                        path_field(job, " StdErr=")),
+              done);
+}
+
+static bool is_requeued(const struct slurm_job *job)
+{
+    return number(job, "Restarts") > job->launch->incarnation;
+}
+
+static void on_output_kept(void *context, int wait_status, const char *output)
+{
+    struct slurm_job *job = context;
+    job->errand = NULL;
+    if (wait_status)
+        say("cannot keep the job's output: %.*s", (int)strcspn(output, "\n"), output);
+    if (is_requeued(job))
+        finish(job);
+    else
+        run_slurm(job, json_pack("[sss]", "scontrol", "requeue", job->id), on_final_command);
+}
+
 static void decide(struct slurm_job *job)
 {
-    const char *why =
-        field_is(job, "BatchFlag", "0") || !job->description ? NULL : why_cut_short(job);
-    const char *obstacle = job->obstacle                   ? job->obstacle
-                           : field_is(job, "Requeue", "0") ? "it was submitted without --requeue"
-                                                           : NULL;
+    if (!job->description || field_is(job, "BatchFlag", "0")) {
+        finish(job);
+        return;
+    }
+    /* By hand, or by a preemption that gives no grace. */
+    if (is_requeued(job)) {
+        keep_output(job, on_output_kept);
+        return;
+    }
+    const char *why = why_cut_short(job);
+    const char *obstacle = job->obstacle;
+    if (!obstacle && field_is(job, "Requeue", "0"))
+        obstacle = "it was submitted without --requeue";
     if (why && obstacle)
-        say("job %s %s, and is not requeued: %s", job->launch->job, why, obstacle);
+        say("job %s %s, and is not requeued: %s", job->id, why, obstacle);
     if (!why || obstacle) {
         check_batch_host(job);
         return;
     }
-    say("job %s %s; requeueing it", job->launch->job, why);
-    /* Slurm empties the output file when the job starts again, unless it was opened to append. */
-    static const char script[] =
-        "[ -f \"$2\" ] && cp -- \"$2\" \"$2.$3\"; exec scontrol requeue \"$1\"";
-    const char *output = strstr(job->description, " StdOut=");
-    output = output ? output + strlen(" StdOut=") : "";
-    size_t length = strcspn(output, "\n");
-    run_slurm(job,
-              json_pack("[sssss o o]", "/bin/sh", "-c", script, "sh", job->launch->job,
-                        json_stringn_nocheck(output, length),
-                        json_sprintf("%d", job->launch->incarnation)),
-              on_final_command);
+    say("job %s %s; requeueing it", job->id, why);
+    keep_output(job, on_output_kept);
 }
 
 static void query(struct slurm_job *job);
@@ -167,8 +222,7 @@ static void on_description(void *context, int wait_status, const char *output)
     job->description = wait_status ? NULL : xstrdup(output);
     if (job->settling) {
         if (wait_status)
-            say("cannot ask Slurm about job %s: %.*s", job->launch->job, (int)strcspn(output, "\n"),
-                output);
+            say("cannot ask Slurm about job %s: %.*s", job->id, (int)strcspn(output, "\n"), output);
         decide(job);
         return;
     }
@@ -183,8 +237,7 @@ static void on_description(void *context, int wait_status, const char *output)
 
 static void query(struct slurm_job *job)
 {
-    run_slurm(job, json_pack("[ssss]", "scontrol", "show", "job", job->launch->job),
-              on_description);
+    run_slurm(job, json_pack("[ssss]", "scontrol", "show", "job", job->id), on_description);
 }
 
 static void on_timer(void *context)
@@ -208,12 +261,22 @@ static void on_timer(void *context)
         watch_after(job->timer, CHECK_PERIOD_S);
 }
 
+/* The last task of an array has the array's own id, by which Slurm would act on all its tasks. */
+static char *exact_id(const struct launch *launch)
+{
+    int array = launch_variable("SLURM_ARRAY_JOB_ID");
+    int task = launch_variable("SLURM_ARRAY_TASK_ID");
+    bool is_last_task = task >= 0 && array == launch_variable("SLURM_JOB_ID");
+    return is_last_task ? xformat("%d_%d", array, task) : xstrdup(launch->job);
+}
+
 struct slurm_job *job_create(const struct launch *launch, const struct job_hooks *hooks)
 {
     if (!launch->job)
         return NULL;
     struct slurm_job *job = xmalloc(sizeof *job);
     *job = (struct slurm_job){.launch = launch,
+                              .id = exact_id(launch),
                               .hooks = *hooks,
                               .timer = watch_timer(on_timer, job),
                               .lost_nodes = json_object()};
@@ -221,11 +284,15 @@ struct slurm_job *job_create(const struct launch *launch, const struct job_hooks
     return job;
 }
 
-void job_note_silence(struct slurm_job *job, const char *node, bool is_silent)
+void job_note_loss(struct slurm_job *job, const char *node, bool fell_silent)
 {
-    if (job && is_silent)
-        json_object_set_new(job->lost_nodes, node, json_true());
-    else if (job)
+    if (job && *node)
+        json_object_set_new(job->lost_nodes, node, json_boolean(fell_silent));
+}
+
+void job_note_return(struct slurm_job *job, const char *node)
+{
+    if (job)
         json_object_del(job->lost_nodes, node);
 }
 
@@ -260,6 +327,7 @@ void job_destroy(struct slurm_job *job)
         return;
     watch_destroy(job->timer);
     json_decref(job->lost_nodes);
+    free(job->id);
     free(job->description);
     free(job->obstacle);
     free(job);

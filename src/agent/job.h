@@ -19,8 +19,9 @@ struct slurm_job;
 /* NULL outside Slurm, which the rest accept. */
 struct slurm_job *job_create(const struct launch *launch, const struct job_hooks *hooks);
 
-/* The node that Slurm knows by this name has gone silent, or has come back. */
-void job_note_silence(struct slurm_job *job, const char *node, bool is_silent);
+/* Of an agent on the node that Slurm knows by this name. */
+void job_note_loss(struct slurm_job *job, const char *node, bool fell_silent);
+void job_note_return(struct slurm_job *job, const char *node);
 
 /* Once the run has ended and all is written: requeues a batch job if the run was cut short and can
  * go on, and releases one whose batch host is dead. `obstacle` is why it cannot go on, or NULL. */

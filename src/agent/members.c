@@ -54,7 +54,7 @@ static void remove_member(struct members *members, struct member *member)
 static void report_loss(struct leader *leader, int agent, const char *reason, bool silent)
 {
     const json_t *record = json_array_get(leader->run.state->agents, (size_t)agent);
-    job_note_silence(leader->job, json_text_at(record, "slurm_node"), silent);
+    job_note_loss(leader->job, json_text_at(record, "slurm_node"), silent);
     scribe_submit(leader->scribe,
                   json_pack("{ss si ss}", "type", "agent_lost", "agent", agent, "reason", reason));
 }
@@ -202,8 +202,12 @@ void members_open(struct leader *leader, int socket, const unsigned char key[LIN
                                 .predecessor_limit = watch_timer(on_predecessor_limit, leader),
                                 .return_limit = watch_timer(on_return_limit, leader)};
     leader->members = members;
-    JSON_EACH(agent, agents)
-        add_seat(members)->backlog = json_true_at(agent, "lost") ? NULL : json_array();
+    JSON_EACH(agent, agents) {
+        bool lost = json_true_at(agent, "lost");
+        add_seat(members)->backlog = lost ? NULL : json_array();
+        if (lost)
+            job_note_loss(leader->job, json_text_at(agent, "slurm_node"), false);
+    }
 }
 
 void members_await_return(struct leader *leader, int predecessor, double predecessor_wait_s)

@@ -261,7 +261,7 @@ static void readmit(struct member *member, const json_t *hello)
     }
     member->record = json_copy(earlier);
     json_object_del(member->record, "setting_up");
-    job_note_silence(leader->job, json_text_at(earlier, "slurm_node"), false);
+    job_note_return(leader->job, json_text_at(earlier, "slurm_node"));
     say("task %d on %s is back", json_int_at(earlier, "task"), json_text_at(earlier, "host"));
     scribe_submit(leader->scribe,
                   json_pack("{ss s[o]}", "type", "agents", "agents", welcome(member, false)));
