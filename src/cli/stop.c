@@ -10,6 +10,24 @@
 
 static const double POLL_S = 0.1;
 
+/* There is room for one request at a time. A leader, or its successor, soon takes each. */
+static int post(const struct run_view *view, const json_t *request, struct error *err)
+{
+    double patience_s = json_double_at(view->header, "leader.lease_s");
+    double deadline_s = clock_steady_s() + patience_s;
+    while (rundir_post_request(view->dir, request, err) < 0) {
+        if (errno != EEXIST)
+            return -1;
+        if (!reading_is_live(view->dir))
+            break;
+        if (clock_steady_s() > deadline_s)
+            return error_set(err, "the leader on %s has not taken an earlier request within %g s",
+                             json_text_at(view->header, "leader.host"), patience_s);
+        clock_sleep(POLL_S);
+    }
+    return 0;
+}
+
 static int stop(const struct run_view *view, const void *context, struct error *err)
 {
     int id;
@@ -26,12 +44,8 @@ static int stop(const struct run_view *view, const void *context, struct error *
     }
     json_auto_t *request =
         json_pack("{si si}", "epoch", json_int_at(view->header, "epoch"), "trial", trial ? id : 0);
-    /* There is room for one request at a time. */
-    while (rundir_post_request(view->dir, request, err) < 0 && reading_is_live(view->dir)) {
-        if (errno != EEXIST)
-            return STATUS_FAILED;
-        clock_sleep(POLL_S);
-    }
+    if (post(view, request, err) < 0)
+        return STATUS_FAILED;
     say("asked it to save and stop");
     return STATUS_DONE;
 }
