@@ -19,6 +19,8 @@ struct exchange {
     char *key;
     int trial;
     int count, arrived;
+    int absent;        /* of those that have arrived */
+    json_t *desertion; /* of the first of them, until it is reported */
     struct part *parts;
     UT_hash_handle hh;
 };
@@ -34,6 +36,7 @@ static void discard(struct exchanges *exchanges, struct exchange *exchange)
     HASH_DEL(exchanges->open, exchange);
     for (int i = 0; i < exchange->count; i++)
         free(exchange->parts[i].bytes);
+    json_decref(exchange->desertion);
     free(exchange->parts);
     free(exchange->key);
     free(exchange);
@@ -64,13 +67,22 @@ static void hand_out(const struct exchanges *exchanges, const struct exchange *e
     }
 }
 
-void exchanges_add(struct exchanges *exchanges, int agent, const struct frame *part)
+static json_t *describe_desertion(const json_t *head, int agent)
+{
+    return json_pack("{ss si si si si ss sb}", "type", "worker_failed", "agent", agent, "trial",
+                     json_int_at(head, "trial"), "attempt", json_int_at(head, "attempt"), "rank",
+                     json_int_at(head, "absent"), "reason",
+                     "ended with exit code 0, while other ranks wait for it in a collective",
+                     "needed", true);
+}
+
+json_t *exchanges_add(struct exchanges *exchanges, int agent, const struct frame *part)
 {
     const json_t *head = part->head;
     int index = json_int_at(head, "index");
     int count = json_int_at(head, "count");
     if (index < 0 || index >= count || count > PARTS_MAX)
-        return;
+        return NULL;
     AUTO_FREE char *key = xformat("%d %d %d %s", json_int_at(head, "trial"),
                                   json_int_at(head, "attempt"), count, json_text_at(head, "tag"));
     struct exchange *exchange;
@@ -84,14 +96,23 @@ void exchanges_add(struct exchanges *exchanges, int agent, const struct frame *p
         HASH_ADD_STR(exchanges->open, key, exchange);
     }
     if (exchange->parts[index].bytes)
-        return;
+        return NULL;
     exchange->parts[index] =
         (struct part){memcpy(xmalloc(part->body_size), part->body, part->body_size),
                       part->body_size, agent, json_true_at(head, "answered")};
-    if (++exchange->arrived == count) {
-        hand_out(exchanges, exchange, head);
-        discard(exchanges, exchange);
+    exchange->arrived++;
+    if (json_at(head, "absent") && exchange->absent++ == 0)
+        exchange->desertion = describe_desertion(head, agent);
+    json_t *desertion = NULL;
+    if (exchange->arrived > exchange->absent) {
+        desertion = exchange->desertion;
+        exchange->desertion = NULL;
     }
+    if (exchange->arrived == count && !exchange->absent)
+        hand_out(exchanges, exchange, head);
+    if (exchange->arrived == count)
+        discard(exchanges, exchange);
+    return desertion;
 }
 
 void exchanges_forget(struct exchanges *exchanges, int trial)

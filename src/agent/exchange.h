@@ -4,6 +4,7 @@
  *   exchange {trial, attempt, tag, index, count, to_root} + bytes
  *   exchanged {trial, attempt, tag} + all parts, as items; with to_root, empty but for part 0's
  * agent
+ *   exchange {trial, attempt, tag, index, count, absent}   the rank `absent` has exited instead
  */
 #ifndef AGENT_EXCHANGE_H
 #define AGENT_EXCHANGE_H
@@ -19,7 +20,8 @@ typedef void exchange_send_fn(void *context, int agent, json_t *head, const void
 struct exchanges *exchanges_create(exchange_send_fn *send, void *context);
 void exchanges_destroy(struct exchanges *exchanges);
 
-void exchanges_add(struct exchanges *exchanges, int agent, const struct frame *part);
+/* Returns a new event for the controller if ranks now wait for one that has exited; else NULL. */
+json_t *exchanges_add(struct exchanges *exchanges, int agent, const struct frame *part);
 
 /* Drops what a trial's ended attempt left unfinished. */
 void exchanges_forget(struct exchanges *exchanges, int trial);
