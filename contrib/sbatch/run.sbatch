@@ -14,8 +14,12 @@
 # dettrain starts the workers, one for each GPU, so one task on each node is enough.
 #SBATCH --ntasks-per-node=1
 #
-# Without this, a requeued job overwrites its earlier output.
+# The job outlives a node, and may requeue itself, adding to its output: see dettrain-faults(7).
+#SBATCH --no-kill
+#SBATCH --requeue
 #SBATCH --open-mode=append
 
+# The first three keep the other tasks alive when one is lost, whatever the site's defaults.
 # In some releases of Slurm, srun does not inherit --cpus-per-task.
-exec srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" dettrain "$@"
+exec srun --no-kill --kill-on-bad-exit=0 --wait=0 \
+    --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" dettrain "$@"

@@ -56,7 +56,7 @@ class Settings:
 def why_unavailable() -> str | None:
     if os.geteuid() != 0:
         return "the Slurm cluster needs root"
-    for program in ("slurmctld", "slurmd", "srun", "munged", "ip", "unshare", "nsenter"):
+    for program in ("slurmctld", "slurmd", "srun", "munged", "ip", "nft", "unshare", "nsenter"):
         if not shutil.which(program, path=SYSTEM_PATH):
             return f"the Slurm cluster needs {program}"
     probe = ["unshare", *NAMESPACES, "--fork", "true"]
@@ -103,6 +103,21 @@ class Cluster:
         """Cuts the power: the node's peers hear nothing, not even a reset."""
         self.network.unplug(self.head, self.hosts[name])
         self.hosts[name].halt()
+
+    def cut_off(self, name: str) -> None:
+        """Drops all that passes between a node and the other nodes. Slurm still reaches it."""
+        family = "ip6" if self.network.ipv6 else "ip"
+        peers = ", ".join(self.network.address(node) for node in self.nodes if node != name)
+        self.hosts[name].administer(
+            "nft add table inet cut\n"
+            "nft add chain inet cut input '{ type filter hook input priority 0; }'\n"
+            "nft add chain inet cut output '{ type filter hook postrouting priority 0; }'\n"
+            f"nft add rule inet cut input {family} saddr '{{ {peers} }}' drop\n"
+            f"nft add rule inet cut output {family} daddr '{{ {peers} }}' drop"
+        )
+
+    def reconnect(self, name: str) -> None:
+        self.hosts[name].administer("nft delete table inet cut")
 
     def _wait_until_idle(self) -> None:
         def all_idle() -> bool:
