@@ -23,7 +23,7 @@ check-e2e: all
 check-slow: all
 	$(if $(PYTEST),,$(error check-slow needs pytest; run contrib/bootstrap check-slow))
 	$(top_srcdir)/tests/install-frameworks $(dir $(PYTEST))python3 frameworks
-	$(run_pytest) -m slow
+	PATH="$$PATH:$$PWD/frameworks/seaweedfs/bin" $(run_pytest) -m slow
 
 distclean-local:
 	rm -rf frameworks
