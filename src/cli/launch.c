@@ -2,6 +2,7 @@
 #include "cli/launch.h"
 
 #include "cli/options.h"
+#include "cli/reading.h"
 #include "compat/torchrun.h"
 #include "util/alloc.h"
 #include "util/say.h"
@@ -16,5 +17,5 @@ int cmd_launch(int argc, char **argv)
         return STATUS_USAGE;
     }
     AUTO_FREE char *command = options_quote(argv);
-    return torchrun_run(argv + 1, &launch, command);
+    return torchrun_run(argv + 1, &launch, command, reading_is_live);
 }

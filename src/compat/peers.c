@@ -136,11 +136,12 @@ static enum outcome try_taken_seat(struct search *search, const char *name, int 
     return NOT_YET;
 }
 
-static enum outcome follow(struct search *search, const json_t *first)
+/* There are `count` seats besides the first. */
+static enum outcome follow(struct search *search, const json_t *first, int count)
 {
     const char *nonce = json_text_at(first, "nonce");
     int from = search->wanted < 0 ? 1 : search->wanted;
-    int to = search->wanted < 0 ? search->peers->launch.tasks - 1 : search->wanted;
+    int to = search->wanted < 0 ? count : search->wanted;
     enum outcome outcome = NOT_YET;
     error_set(&search->err, "the launch led from %s has all its nodes",
               json_text_at(first, "host"));
@@ -153,14 +154,45 @@ static enum outcome follow(struct search *search, const json_t *first)
     return outcome;
 }
 
+/* Whether the run of a first node that has died is being carried on by another of its nodes. */
+static bool has_survivor(const struct search *search, const json_t *first)
+{
+    const struct peers *peers = search->peers;
+    bool alive = false;
+    for (int number = 1; number <= peers->launch.tasks && !alive && json_at(first, "dir") &&
+                         peers->run_is_live(json_text_at(first, "dir"));
+         number++) {
+        AUTO_FREE char *path = seat_path(search, json_text_at(first, "nonce"), number);
+        json_decref(seat_holder(path, &alive));
+    }
+    return alive;
+}
+
+/* The dead node's seat stays, as the way to that run, and one more seat makes up for it. */
+static enum outcome join_survivors(struct search *search, const json_t *first)
+{
+    struct peers *peers = search->peers;
+    search->wanted = -1;
+    enum outcome outcome = follow(search, first, peers->launch.tasks);
+    if (outcome == SEATED) {
+        peers->join_dir = xstrdup(json_text_at(first, "dir"));
+        peers->launch.task = 0;
+        peers->launch.tasks = 1;
+    }
+    return outcome;
+}
+
 static enum outcome look(struct search *search, const char *name)
 {
     AUTO_FREE char *path = seat_path(search, name, 0);
     bool alive;
     json_auto_t *first = seat_holder(path, &alive);
-    const char *job = search->peers->launch.job;
+    struct launch *launch = &search->peers->launch;
+    const char *job = launch->job;
     enum outcome outcome = NOT_YET;
-    if (!alive && search->wanted > 0) {
+    if (!alive && has_survivor(search, first)) {
+        outcome = join_survivors(search, first);
+    } else if (!alive && search->wanted > 0) {
         AUTO_FREE char *place = realpath(search->place, NULL);
         error_set(&search->err,
                   "node 0 of %s has not arrived. If it did start, then %s is not shared between "
@@ -172,9 +204,9 @@ static enum outcome look(struct search *search, const char *name)
         error_set(&search->err, "job %s is still gathering its nodes at %s",
                   json_text_at(first, "job"), name);
     } else {
-        outcome = search->wanted == 0 ? try_taken_seat(search, name, 0) : follow(search, first);
+        outcome = search->wanted == 0 ? try_taken_seat(search, name, 0)
+                                      : follow(search, first, launch->tasks - 1);
     }
-    struct launch *launch = &search->peers->launch;
     if (outcome == SEATED)
         snprintf(launch->id, sizeof launch->id, "%s",
                  json_text_at(launch->task == 0 ? search->self : first, "nonce"));
@@ -206,8 +238,7 @@ static int find_seat(struct search *search)
     return outcome == SEATED ? STATUS_DONE : STATUS_USAGE;
 }
 
-static int number_nodes(struct peers *peers, const struct settings *settings, int nodes,
-                        const char *output_dir)
+static int number_nodes(struct peers *peers, const struct settings *settings, int nodes)
 {
     struct launch *launch = &peers->launch;
     json_auto_t *self = process_identity();
@@ -216,7 +247,7 @@ static int number_nodes(struct peers *peers, const struct settings *settings, in
     struct search search = {
         .peers = peers,
         .settings = settings,
-        .place = output_dir ? output_dir : RUNDIR_DEFAULT_PARENT,
+        .place = peers->output_dir ? peers->output_dir : RUNDIR_DEFAULT_PARENT,
         .self = self,
         .wanted = settings->node_rank,
         .whole_step = launch->tasks == nodes,
@@ -247,10 +278,11 @@ static void run_alone(struct peers *peers, const struct settings *settings)
     launch->has_pmix = false;
 }
 
-int peers_find(struct peers *peers, const struct settings *settings, const struct launch *launch,
-               const char *output_dir)
+int peers_find(struct peers *peers, const struct settings *settings, const struct launch *launch)
 {
-    *peers = (struct peers){.launch = *launch, .task_is_node = true, .speaks = launch->task == 0};
+    peers->launch = *launch;
+    peers->task_is_node = true;
+    peers->speaks = launch->task == 0;
     int asked = settings->max_nodes;
     int hosts = launch->launcher == LAUNCHER_SRUN ? launch_variable("SLURM_STEP_NUM_NODES") : -1;
     if (settings->standalone || asked == 1) {
@@ -267,13 +299,16 @@ int peers_find(struct peers *peers, const struct settings *settings, const struc
     bool numbered = settings->node_rank < 0 || (nodes == 1 && settings->node_rank == 0);
     if (nodes == launch->tasks && numbered && !elastic)
         return STATUS_DONE;
-    return number_nodes(peers, settings, nodes, output_dir);
+    return number_nodes(peers, settings, nodes);
 }
 
-void peers_note_start(struct peers *peers)
+void peers_note_start(struct peers *peers, const char *run_dir)
 {
-    for (size_t i = 0; i < peers->seat_count && !peers->min_tasks; i++)
-        seat_vacate(peers->seats[i]);
+    for (size_t i = 0; i < peers->seat_count; i++)
+        if (peers->min_tasks)
+            seat_note_dir(peers->seats[i], run_dir);
+        else
+            seat_vacate(peers->seats[i]);
 }
 
 void peers_leave(struct peers *peers)
@@ -281,5 +316,5 @@ void peers_leave(struct peers *peers)
     while (peers->seat_count)
         seat_destroy(peers->seats[--peers->seat_count]);
     free(peers->seats);
-    peers->seats = NULL;
+    free(peers->join_dir);
 }

@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
@@ -20,6 +21,7 @@ static const double SILENCE_S = 10, LOOK_PERIOD_S = 0.05;
 struct seat {
     char *path;
     json_t *record;
+    _Atomic(char *) dir;
     int vacate_fd;
     pthread_t thread;
 };
@@ -59,6 +61,9 @@ static void *keep_beating(void *context)
         bool leaving = poll(&vacate, 1, beat < QUICK_BEATS ? QUICK_BEAT_MS : SLOW_BEAT_MS) > 0;
         bool ours = is_held_by(seat->path, seat->record);
         json_object_set_new(seat->record, "beat", json_integer(beat));
+        const char *dir = atomic_load(&seat->dir);
+        if (dir)
+            json_object_set_new(seat->record, "dir", json_string(dir));
         if (ours && leaving)
             unlink(seat->path);
         else if (ours)
@@ -134,10 +139,15 @@ json_t *seat_holder(const char *path, bool *alive)
     return record;
 }
 
+void seat_note_dir(struct seat *seat, const char *dir)
+{
+    if (!atomic_load(&seat->dir))
+        atomic_store(&seat->dir, xstrdup(dir));
+}
+
 void seat_vacate(struct seat *seat)
 {
-    if (seat)
-        eventfd_write(seat->vacate_fd, 1);
+    eventfd_write(seat->vacate_fd, 1);
 }
 
 void seat_destroy(struct seat *seat)
@@ -147,6 +157,7 @@ void seat_destroy(struct seat *seat)
     seat_vacate(seat);
     pthread_join(seat->thread, NULL);
     close(seat->vacate_fd);
+    free(atomic_load(&seat->dir));
     json_decref(seat->record);
     free(seat->path);
     free(seat);

@@ -21,6 +21,9 @@ struct seat *seat_take(const char *path, const json_t *record, const json_t *aba
 /* The record in a seat, or NULL. Waits until it is known whether its holder is `alive`. */
 json_t *seat_holder(const char *path, bool *alive);
 
+/* Has the record gain a "dir" soon, without blocking. Only the first call counts. */
+void seat_note_dir(struct seat *seat, const char *dir);
+
 /* Has the seat removed soon, without blocking. */
 void seat_vacate(struct seat *seat);
 

@@ -72,7 +72,7 @@ static void *before_start(void *context, const struct worker_facts *facts, struc
 {
     struct torchrun *run = context;
     const struct settings *settings = &run->settings;
-    peers_note_start(&run->peers);
+    peers_note_start(&run->peers, facts->run_dir);
     set_variables(plan->env, run, facts);
 
     /* Not the config's command: that is task 0's, and its braces are not literal. */
@@ -165,6 +165,7 @@ static void explain_unused(const struct torchrun *run)
 static int take_part(struct torchrun *run, const char *command)
 {
     const struct settings *settings = &run->settings;
+    const char *join_dir = run->peers.join_dir;
     struct error err;
     struct experiment *experiment = build_experiment(run, *run->flags.script, &err);
     if (run->peers.speaks)
@@ -180,7 +181,9 @@ static int take_part(struct torchrun *run, const char *command)
                                     .identity = identity,
                                     .experiment = experiment,
                                     .problem = err.text,
-                                    .output_dir = flags_text(&run->flags, "output", NULL),
+                                    .output_dir = join_dir ? join_dir : run->peers.output_dir,
+                                    .join = join_dir != NULL,
+                                    .reruns = true,
                                     .slots = run->peers.task_is_node ? settings->workers : 0,
                                     .own_node = run->peers.task_is_node,
                                     .min_tasks = run->peers.min_tasks,
@@ -216,7 +219,8 @@ static bool answer_question(const struct flags *flags)
     return shell || flags_on(flags, "help");
 }
 
-int torchrun_run(char **words, const struct launch *launch, const char *command)
+int torchrun_run(char **words, const struct launch *launch, const char *command,
+                 bool (*run_is_live)(const char *dir))
 {
     /* Never freed: a storage lane that is stuck may still be using it when we return. */
     static struct torchrun run;
@@ -231,8 +235,9 @@ int torchrun_run(char **words, const struct launch *launch, const char *command)
     if (!run.logs)
         return refuse(&run, launch, command, err.text);
 
-    const char *output_dir = flags_text(&run.flags, "output", NULL);
-    int status = peers_find(&run.peers, &run.settings, launch, output_dir);
+    run.peers.output_dir = flags_text(&run.flags, "output", NULL);
+    run.peers.run_is_live = run_is_live;
+    int status = peers_find(&run.peers, &run.settings, launch);
     if (status == STATUS_DONE)
         status = take_part(&run, command);
     peers_leave(&run.peers);

@@ -6,6 +6,7 @@
 
 /* `words` are torchrun's arguments, up to a NULL. `command` is the whole command line, quoted for a
  * shell. Returns the exit status. */
-int torchrun_run(char **words, const struct launch *launch, const char *command);
+int torchrun_run(char **words, const struct launch *launch, const char *command,
+                 bool (*run_is_live)(const char *dir));
 
 #endif

@@ -1,6 +1,7 @@
 """dettrain launch on several nodes: which agents belong together, and in what order."""
 
 import json
+import signal
 
 import pytest
 
@@ -171,3 +172,43 @@ def test_nodes_that_share_no_directory_say_so(slurm, backend):
     ]
     for node in nodes:
         assert "/tmp/run is not shared between the nodes" in node.wait(1).stderr
+
+
+def test_an_elastic_launch_starts_with_fewer_nodes_and_grows(shell, tmp_path):
+    flags = ("--nnodes=1:2", "--rdzv-backend=c10d", "--rdzv-conf=last_call_timeout=0")
+    first = shell.start(*LAUNCH, *flags, *HOLD)
+    first.wait_for_output("size 1")
+    second = shell.start(*LAUNCH, *flags, *HOLD)
+    for node in (first, second):
+        node.wait_for_output("size 2")
+    (tmp_path / "release").touch()
+    for node in (first, second):
+        node.wait()
+
+
+def test_the_first_node_of_an_elastic_launch_can_be_replaced(shell, tmp_path):
+    command = (*LAUNCH, "--nnodes=1:2", "--rdzv-backend=c10d", "--max-restarts=3", *HOLD)
+    first = shell.start(*command)
+    wait_for_leader(tmp_path)
+    second = shell.start(*command)
+    second.wait_for_output("size 2")
+    (seat,) = tmp_path.glob("runs/.dettrain-meet-*.seat0")
+    wait_until(lambda: "dir" in json.loads(seat.read_text()), "the seat to name the run")
+
+    first.send_signal(signal.SIGKILL)
+    second.wait_for_output("size 1")
+    third = shell.start(*command)
+    third.wait_for_output("size 2")
+    (tmp_path / "release").touch()
+    for node in (second, third):
+        node.wait()
+
+
+def test_a_requeued_job_runs_its_script_again(slurm, shell):
+    script = "echo incarnation ${SLURM_RESTART_COUNT:=0}; [ $SLURM_RESTART_COUNT = 1 ] || sleep inf"
+    batch = shell.write("job.sh", f"#!/bin/sh\nsrun dettrain launch --no-python sh -c '{script}'\n")
+    job = slurm.submit("-N2", "--requeue", batch)
+    wait_until(lambda: slurm.output(job).count("incarnation 0") == 2, "both workers")
+    slurm.run("scontrol", "requeue", job)
+    slurm.release_requeued(job)
+    assert slurm.wait_for_job(job).count("incarnation 1") == 2
