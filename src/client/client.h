@@ -45,6 +45,8 @@ struct dettrain {
 
     struct worker_page *page;
     struct text report;
+    const char *last_group; /* and its count of reports; both lie in the welcome */
+    json_t *last_counter;
     int64_t stop_at_check; /* -1 until the agents have agreed */
     bool watching_signals;
 

@@ -7,10 +7,13 @@
 
 static json_t *counter_of(struct dettrain *run, const char *group)
 {
+    if (run->last_group && strcmp(run->last_group, group) == 0)
+        return run->last_counter;
     json_t *iterations = json_object_get(run->welcome, "iterations");
     if (!json_object_get(iterations, group))
         json_object_set_new(iterations, group, json_integer(0));
-    return json_object_get(iterations, group);
+    run->last_group = json_object_iter_key(json_object_iter_at(iterations, group));
+    return run->last_counter = json_object_get(iterations, group);
 }
 
 static int encode(struct dettrain *run, const char *group, int64_t step,

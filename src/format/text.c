@@ -74,6 +74,8 @@ bool text_is_utf8(const char *string)
 {
     while (*string && (unsigned char)*string < 128)
         string++;
-    json_auto_t *checked = *string ? json_string(string) : json_true();
+    if (!*string)
+        return true;
+    json_auto_t *checked = json_string(string);
     return checked;
 }

@@ -154,8 +154,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 # These come at every step and do not wait for other ranks. Giving up the GIL would cost them more
-# than they take, and up to 5 ms to get it back from a busy thread.
-_KEEPING_THE_GIL = ("report", "should_stop")
+# than they take, and up to 5 ms to get it back from a busy thread. So would converting arguments:
+# their callers pass ctypes values.
+_AT_EVERY_STEP = ("report", "should_stop")
 
 
 def _candidates() -> list[str]:
@@ -179,8 +180,9 @@ class Library:
         except OSError as error:
             raise Error(f"cannot load libdettrain: {error}") from None
         for name, (result, *arguments) in _PROTOTYPES.items():
-            function = (quick if name in _KEEPING_THE_GIL else plain)[f"dettrain_{name}"]
-            function.restype, function.argtypes = result, arguments
+            function = (quick if name in _AT_EVERY_STEP else plain)[f"dettrain_{name}"]
+            if name not in _AT_EVERY_STEP:
+                function.restype, function.argtypes = result, arguments
             setattr(self, name, function)
         self.free = ctypes.CDLL(None)["free"]
         self.free.restype, self.free.argtypes = None, [c_void_p]

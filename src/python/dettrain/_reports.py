@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import operator
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -17,14 +18,15 @@ _PLAIN = (float, int, bool)
 class _Form:
     """The arguments for one group and set of names, which are made once."""
 
-    def __init__(self, group: str, names: tuple[str, ...]) -> None:
+    def __init__(self, handle: ctypes.c_void_p, group: str, names: tuple[str, ...]) -> None:
         for name in (group, *names):
             if not isinstance(name, str) or "\0" in name:
                 raise TypeError(f"a group or metric needs text as its name, not {name!r}")
         self.group = group.encode()
         self.names = names
         self.metrics = (Metric * len(names))(*(Metric(name.encode()) for name in names))
-        self.address = ctypes.addressof(self.metrics)
+        self.step = ctypes.c_int64()
+        self.arguments = (handle, self.group, self.step, self.metrics, ctypes.c_size_t(len(names)))
         self.values: Any = memoryview(self.metrics).cast("B").cast("d")[1::2] if names else []
 
 
@@ -44,44 +46,44 @@ def _start_copy(name: str, value: Any) -> Any:
 
 
 class Reports:
-    def __init__(self) -> None:
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        self._handle = handle
         self._send = library().report
         self._forms: dict[tuple[str, ...], _Form] = {}
         self._waiting: collections.deque[tuple[_Form, int, list[Any], list[Any]]]
         self._waiting = collections.deque()
 
-    def add(self, handle: int, step: int, metrics: Mapping[str, Any], group: str) -> None:
+    def add(self, step: int, metrics: Mapping[str, Any], group: str) -> None:
         key = (group, *metrics)
         form = self._forms.get(key)
         if form is None:
             if len(self._forms) == _FORMS_MAX:
                 self._forms.clear()
-            form = self._forms[key] = _Form(group, key[1:])
+            form = self._forms[key] = _Form(self._handle, group, key[1:])
         if self._waiting:
-            return self._defer(handle, form, step, metrics)
+            return self._defer(form, step, metrics)
         values = form.values
-        index = 0
-        for value in metrics.values():
-            if type(value) not in _PLAIN:
-                if getattr(value, "is_cuda", False):
-                    return self._defer(handle, form, step, metrics)
-                values[index] = _number(form.names[index], value)
-            else:
+        for index, value in enumerate(metrics.values()):
+            if type(value) in _PLAIN:
                 values[index] = value
-            index += 1
-        if self._send(handle, form.group, step, form.address, index) < 0:
+            elif getattr(value, "is_cuda", False):
+                return self._defer(form, step, metrics)
+            else:
+                values[index] = _number(form.names[index], value)
+        form.step.value = step
+        if self._send(*form.arguments) < 0:
             raise last_error()
         return None
 
-    def _defer(self, handle: int, form: _Form, step: int, metrics: Mapping[str, Any]) -> None:
+    def _defer(self, form: _Form, step: int, metrics: Mapping[str, Any]) -> None:
         cuda = sys.modules["torch"].cuda
         copies = [_start_copy(name, value) for name, value in metrics.items()]
         devices = {value.device for value in metrics.values() if getattr(value, "is_cuda", False)}
         events = [cuda.current_stream(device).record_event() for device in devices]
-        self._waiting.append((form, step, copies, events))
-        self.flush(handle, wait=form.group == b"validation")
+        self._waiting.append((form, operator.index(step), copies, events))
+        self.flush(wait=form.group == b"validation")
 
-    def flush(self, handle: int, wait: bool = True) -> None:
+    def flush(self, wait: bool = True) -> None:
         while self._waiting:
             form, step, copies, events = self._waiting[0]
             for event in events:
@@ -92,5 +94,6 @@ class Reports:
             self._waiting.popleft()
             for index, value in enumerate(copies):
                 form.values[index] = _number(form.names[index], value)
-            if self._send(handle, form.group, step, form.address, len(copies)) < 0:
+            form.step.value = step
+            if self._send(*form.arguments) < 0:
                 raise last_error()

@@ -41,7 +41,7 @@ class Run:
         handle = self._lib.init()
         if not handle:
             raise last_error()
-        self._open: int | None = handle
+        self._open: ctypes.c_void_p | None = ctypes.c_void_p(handle)
         self._users = 0
         info = self._lib.info(handle).contents
         self.rank: int = info.rank
@@ -60,7 +60,7 @@ class Run:
         self.hparams: dict[str, Any] = self._settings(self._lib.hparams(handle))
         self.config: dict[str, Any] = self._settings(self._lib.config(handle))
         self.data: dict[str, Any] = self.config.get("data") or {}
-        self._reports = Reports()
+        self._reports = Reports(self._open)
         self._saver = _saves.Saver()
         self._should_stop = self._lib.should_stop
         self._shield_loaders()
@@ -73,7 +73,7 @@ class Run:
             shield_loaders()
 
     @property
-    def _handle(self) -> int:
+    def _handle(self) -> ctypes.c_void_p:
         if not self._open:
             raise Error("the run is closed, or belongs to the process that forked this one")
         return self._open
@@ -98,14 +98,14 @@ class Run:
         handle, self._open = self._open, None
         if handle:
             try:
-                self._reports.flush(handle)
+                self._reports.flush()
             finally:
                 self._lib.close(handle)
 
     def report(self, step: int, metrics: Mapping[str, Any], group: str = "training") -> None:
         """Records rank 0's numbers, which may be tensors. "validation" feeds the searcher."""
-        if self.rank == 0:
-            self._reports.add(self._open or self._handle, step, metrics, group)
+        if self.rank == 0 and (self._open or self._handle):
+            self._reports.add(step, metrics, group)
 
     def set_total_steps(self, steps: int) -> None:
         """Gives the progress line its end."""
@@ -137,14 +137,14 @@ class Run:
         `replicated` declares its tensors, or those under some keys, the same on all ranks. Unless
         `keep` is set, it is passed over if a newer save is ready before storage is.
         """
-        handle = self._handle
-        self._saver.save(handle, step, state, replicated, keep, lambda: self._reports.flush(handle))
+        self._saver.save(self._handle, step, state, replicated, keep, self._reports.flush)
 
     @contextlib.contextmanager
     def save_directory(self, step: int, *, keep: bool = False) -> Iterator[Path]:
         """Collective. A save of the files that any ranks write under the path, in the block."""
-        self._reports.flush(self._handle)
-        path = self._lib.directory_begin(self._handle, step)
+        handle = self._handle
+        self._reports.flush()
+        path = self._lib.directory_begin(handle, step)
         if not path:
             raise last_error()
         yield Path(os.fsdecode(path))

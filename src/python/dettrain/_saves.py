@@ -100,7 +100,7 @@ class Saver:
 
     def save(
         self,
-        handle: int,
+        handle: ctypes.c_void_p,
         step: int,
         state: Any,
         replicated: bool | Collection[Any],
@@ -126,7 +126,7 @@ class Saver:
                 self._lender.take_back()
 
 
-def read_rank(handle: int, rank: int) -> tuple[dict[str, Any], Builder]:
+def read_rank(handle: ctypes.c_void_p, rank: int) -> tuple[dict[str, Any], Builder]:
     """The rank's note, and a builder over its tensors."""
     state = State()
     check(library().restore_rank(handle, rank, state))
@@ -142,7 +142,7 @@ def read_rank(handle: int, rank: int) -> tuple[dict[str, Any], Builder]:
     return note, Builder(tensors)
 
 
-def restore(handle: int, rank: int, saved_ranks: int, mesh: Any) -> tuple[Any, bool]:
+def restore(handle: ctypes.c_void_p, rank: int, saved_ranks: int, mesh: Any) -> tuple[Any, bool]:
     """Returns the rank's state, and whether any of it was declared replicated or is sharded."""
     note, builder = read_rank(handle, rank)
     size = sum(size for _, size in builder.tensors.values())
