@@ -6,7 +6,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
+from support.build import WORKERS_DIR
 from support.scripts import Scripts
 
 MEGABYTE = 1 << 20
@@ -273,3 +275,39 @@ def test_from_c_with_a_copy_function_and_more_ranks(dettrain, worker):
     [last] = dettrain.checkpoints("run", "--latest")
     manifest = json.loads(Path(last["path"], "manifest.json").read_text())
     assert sum(entry["name"].startswith("shared-") for entry in manifest["files"]) == 3
+
+
+@pytest.mark.parametrize("lent_bytes", [0, 150_001, 1_000_000])
+def test_copies_from_a_device_keep_to_the_order_of_its_stream(dettrain, shell, scripts, lent_bytes):
+    """The state changes on the stream before and after each save, long before the save has left."""
+    driver = WORKERS_DIR / "lazy_cuda.c"
+    shell.run("cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "cuda.so", driver)
+    source = """
+        import ctypes
+        from dettrain import _library as c
+        cuda = ctypes.CDLL("./cuda.so")
+        device, lent = (ctypes.create_string_buffer(size) for size in (400_000, 1_000_000))
+        fills = [bytes([step]) * len(device) for step in range(6)]
+        def borrow(_, size):
+            size[0] = min(size[0], run.hparams["lent_bytes"])
+            return ctypes.addressof(lent)
+        tensors = (c.Tensor * 4)(*(
+            c.Tensor(b"t%d" % i, b"U8", 1, (100_000,), ctypes.addressof(device) + i * 100_000)
+            for i in range(4)
+        ))
+        traits = bytes([c.ON_GPU | c.REPLICATED] * 3 + [c.ON_GPU])
+        options = c.SaveOptions(c.SAVE_KEEP, traits, borrow=c.Borrow(borrow), side_stream=1)
+        for step in range(1, 5):
+            cuda.cuMemcpyDtoDAsync_v2(device, fills[step], ctypes.c_size_t(len(device)), None)
+            c.check(c.library().save_with(run._handle, c.State(step, tensors, 4), options))
+            cuda.cuMemcpyDtoDAsync_v2(device, fills[0], ctypes.c_size_t(len(device)), None)
+            cuda.cuStreamSynchronize(None)
+    """
+    extra = {"checkpoint_storage": {"save_trial_latest": 4}, "max_restarts": 0}
+    scripts.run(source, slots=2, extra=extra, lent_bytes=lent_bytes)
+    checkpoints = dettrain.checkpoints("run", "--verify")
+    assert [row["step"] for row in checkpoints] == [1, 2, 3, 4]
+    for row in checkpoints:
+        files = Path(row["path"]).glob("*.safetensors")
+        tensors = [tensor for file in files for tensor in load_file(file).values()]
+        assert len(tensors) == 4 and all((tensor == row["step"]).all() for tensor in tensors)
