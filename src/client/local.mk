@@ -28,7 +28,7 @@ libdettrain_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex
 include_HEADERS += src/include/dettrain.h
 pkginclude_HEADERS += src/include/dettrain/sequencer.h src/include/dettrain/shard.h
 pkgconfig_DATA += dettrain.pc
-dist_man_MANS += man/libdettrain.3
+dist_man_MANS += man/libdettrain.3 man/dettrain-python.3
 
 # For pip.
 EXTRA_DIST += MANIFEST.in setup.py src/client/exports.map
