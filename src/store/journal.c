@@ -2,12 +2,8 @@
 
 #include "store/rundir.h"
 #include "util/alloc.h"
-#include "util/clock.h"
-#include "util/file.h"
 #include "util/json.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,54 +21,28 @@ struct position {
 };
 
 struct journal {
+    const struct segment_store *store;
     char *dir;
     json_t *leader;
     int epoch;
-    int fd;
+    int handle; /* of the segment that it writes, or -1 */
     struct position written, accepted;
     size_t snapshot_bytes, record_bytes;
 };
 
-static char *segment_path(const char *dir, int segment)
-{
-    return xformat("%s/journal/%06d.jsonl", dir, segment);
-}
-
-/* Returns 1, 0 or -1. */
-static int segment_exists(const char *dir, int segment, struct error *err)
-{
-    AUTO_FREE char *path = segment_path(dir, segment);
-    file_refresh_parent(path);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd >= 0 ? 1 : errno == ENOENT ? 0 : error_sys(err, "cannot read %s", path);
-}
-
-static int probe_from(const char *dir, int newest, struct error *err)
+static int probe_from(const struct segment_store *store, const char *dir, int newest,
+                      struct error *err)
 {
     int more;
-    while ((more = segment_exists(dir, newest + 1, err)) == 1)
+    while ((more = store->exists(dir, newest + 1, err)) == 1)
         newest++;
     return more < 0 ? -1 : newest;
 }
 
-static int find_newest(const char *dir, struct error *err)
+static int find_newest(const struct segment_store *store, const char *dir, struct error *err)
 {
-    AUTO_FREE char *path = xformat("%s/journal", dir);
-    DIR *listing = opendir(path);
-    if (!listing && errno == ENOENT)
-        return error_set(err, "%s is not a run directory", dir);
-    if (!listing)
-        return error_sys(err, "cannot read %s", path);
-    int newest = 0;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        char *suffix;
-        long number = strtol(entry->d_name, &suffix, 10);
-        if (number > newest && number < INT32_MAX && strcmp(suffix, ".jsonl") == 0)
-            newest = (int)number;
-    }
-    closedir(listing);
-    /* The listing may be stale. */
-    return probe_from(dir, newest, err);
+    int listed = store->list(dir, err);
+    return listed < 0 ? -1 : probe_from(store, dir, listed, err);
 }
 
 static json_t *parse_line(const char *line, size_t size, int64_t number)
@@ -91,6 +61,7 @@ static json_t *parse_line(const char *line, size_t size, int64_t number)
 }
 
 struct replay {
+    const struct segment_store *store;
     journal_visit_fn *visit;
     void *context;
     json_t *newest_header;
@@ -136,9 +107,9 @@ static int replay_from(const char *dir, int segment, struct replay *replay, stru
 {
     for (; segment > 0 && replay->reached.line < 2; segment--) {
         AUTO_FREE char *path = segment_path(dir, segment);
-        FILE *file = fopen(path, "re");
+        FILE *file = replay->store->read(dir, segment, err);
         if (!file)
-            return error_sys(err, "cannot read %s", path);
+            return -1;
         replay->reached = (struct position){segment, 0};
         struct error cause;
         int result = replay_lines(file, replay, &cause);
@@ -149,12 +120,12 @@ static int replay_from(const char *dir, int segment, struct replay *replay, stru
     return 0;
 }
 
-int journal_read(const char *dir, journal_visit_fn *visit, void *context, struct journal_tip *tip,
-                 struct error *err)
+int journal_read_in(const struct segment_store *store, const char *dir, journal_visit_fn *visit,
+                    void *context, struct journal_tip *tip, struct error *err)
 {
     *tip = (struct journal_tip){0};
-    struct replay replay = {.visit = visit, .context = context};
-    int newest = find_newest(dir, err);
+    struct replay replay = {.store = store, .visit = visit, .context = context};
+    int newest = find_newest(store, dir, err);
     if (newest < 0 || replay_from(dir, newest, &replay, err) < 0) {
         json_decref(replay.newest_header);
         return -1;
@@ -163,15 +134,17 @@ int journal_read(const char *dir, journal_visit_fn *visit, void *context, struct
     return 0;
 }
 
-int journal_peek(const char *dir, struct journal_tip *tip, struct error *err)
+int journal_peek_in(const struct segment_store *store, const char *dir, struct journal_tip *tip,
+                    struct error *err)
 {
-    int newest = tip->header ? probe_from(dir, tip->segment, err) : find_newest(dir, err);
+    int newest =
+        tip->header ? probe_from(store, dir, tip->segment, err) : find_newest(store, dir, err);
     if (newest < 0 || (tip->header && newest == tip->segment))
         return newest < 0 ? -1 : 0;
     AUTO_FREE char *path = segment_path(dir, newest);
-    FILE *file = fopen(path, "re");
+    FILE *file = store->read(dir, newest, err);
     if (!file)
-        return error_sys(err, "cannot read %s", path);
+        return -1;
     AUTO_FREE char *line = NULL;
     ssize_t size = getline(&line, &(size_t){0}, file);
     fclose(file);
@@ -202,32 +175,40 @@ static char *encode(struct journal *journal, const json_t *records, size_t *size
     return text;
 }
 
+static void close_segment(const struct journal *journal)
+{
+    if (journal->handle >= 0)
+        journal->store->close(journal->handle);
+}
+
 static int open_next_segment(struct journal *journal, struct error *err)
 {
     journal->written = (struct position){journal->written.segment + 1, 0};
     json_auto_t *lines =
-        json_pack("[{ss sf si si sO}]", "type", "segment", "time", clock_wall_s(), "format",
-                  RUNDIR_FORMAT, "epoch", journal->epoch, "leader", journal->leader);
+        json_pack("[{ss sf si si sO}]", "type", "segment", "time", journal->store->time_s(),
+                  "format", RUNDIR_FORMAT, "epoch", journal->epoch, "leader", journal->leader);
     size_t size;
     AUTO_FREE char *text = encode(journal, lines, &size);
-    AUTO_FREE char *path = segment_path(journal->dir, journal->written.segment);
-    if (file_publish(path, text, size, FILE_DURABLE | FILE_EXCLUSIVE, err) < 0)
+    int handle = journal->store->create(journal->dir, journal->written.segment, text, size, err);
+    if (handle < 0)
         return errno == EEXIST ? error_set(err, "another start has taken %s", journal->dir) : -1;
-    release_descriptor(&journal->fd);
-    journal->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    return journal->fd < 0 ? error_sys(err, "cannot write %s", path) : 0;
+    close_segment(journal);
+    journal->handle = handle;
+    return 0;
 }
 
-struct journal *journal_claim(const char *dir, int last, const json_t *leader,
-                              journal_visit_fn *visit, void *context, struct error *err)
+struct journal *journal_claim_in(const struct segment_store *store, const char *dir, int last,
+                                 const json_t *leader, journal_visit_fn *visit, void *context,
+                                 struct error *err)
 {
     struct journal *journal = xmalloc(sizeof *journal);
-    *journal = (struct journal){.dir = xstrdup(dir),
+    *journal = (struct journal){.store = store,
+                                .dir = xstrdup(dir),
                                 .leader = json_deep_copy(leader),
                                 .epoch = last + 1,
-                                .fd = -1,
+                                .handle = -1,
                                 .written.segment = last};
-    struct replay replay = {.visit = visit, .context = context};
+    struct replay replay = {.store = store, .visit = visit, .context = context};
     bool failed = open_next_segment(journal, err) < 0 || replay_from(dir, last, &replay, err) < 0;
     json_decref(replay.newest_header);
     journal->accepted = replay.reached;
@@ -239,7 +220,7 @@ struct journal *journal_claim(const char *dir, int last, const json_t *leader,
 
 int journal_check_lead(const struct journal *journal, struct error *err)
 {
-    int succeeded = segment_exists(journal->dir, journal->written.segment + 1, err);
+    int succeeded = journal->store->exists(journal->dir, journal->written.segment + 1, err);
     if (succeeded != 1)
         return succeeded;
     errno = EEXIST;
@@ -250,7 +231,7 @@ int journal_commit(struct journal *journal, const json_t *records, struct error 
 {
     size_t size;
     AUTO_FREE char *text = encode(journal, records, &size);
-    if (file_write_all(journal->fd, text, size) < 0 || fdatasync(journal->fd) < 0)
+    if (journal->store->append(journal->handle, text, size) < 0)
         return error_sys(err, "cannot write the journal in %s", journal->dir);
     journal->record_bytes += size;
     return journal_check_lead(journal, err);
@@ -289,8 +270,25 @@ void journal_close(struct journal *journal)
 {
     if (!journal)
         return;
-    release_descriptor(&journal->fd);
+    close_segment(journal);
     json_decref(journal->leader);
     release_memory(&journal->dir);
     release_memory(&journal);
+}
+
+int journal_read(const char *dir, journal_visit_fn *visit, void *context, struct journal_tip *tip,
+                 struct error *err)
+{
+    return journal_read_in(&SEGMENT_FILES, dir, visit, context, tip, err);
+}
+
+int journal_peek(const char *dir, struct journal_tip *tip, struct error *err)
+{
+    return journal_peek_in(&SEGMENT_FILES, dir, tip, err);
+}
+
+struct journal *journal_claim(const char *dir, int last, const json_t *leader,
+                              journal_visit_fn *visit, void *context, struct error *err)
+{
+    return journal_claim_in(&SEGMENT_FILES, dir, last, leader, visit, context, err);
 }

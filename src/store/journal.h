@@ -6,7 +6,7 @@
 #ifndef STORE_JOURNAL_H
 #define STORE_JOURNAL_H
 
-#include "util/error.h"
+#include "store/segments.h"
 
 #include <jansson.h>
 
@@ -50,5 +50,14 @@ int journal_check_lead(const struct journal *journal, struct error *err);
 int journal_epoch(const struct journal *journal);
 
 void journal_close(struct journal *journal);
+
+/* The same as above, with the segments kept somewhere other than in files. */
+int journal_read_in(const struct segment_store *store, const char *dir, journal_visit_fn *visit,
+                    void *context, struct journal_tip *tip, struct error *err);
+int journal_peek_in(const struct segment_store *store, const char *dir, struct journal_tip *tip,
+                    struct error *err);
+struct journal *journal_claim_in(const struct segment_store *store, const char *dir, int last,
+                                 const json_t *leader, journal_visit_fn *visit, void *context,
+                                 struct error *err);
 
 #endif

@@ -5,6 +5,7 @@ src_store_libstore_la_SOURCES = \
 	src/store/metrics.c src/store/metrics.h \
 	src/store/own.c src/store/own.h \
 	src/store/rundir.c src/store/rundir.h \
+	src/store/segments.c src/store/segments.h \
 	src/store/stream.c src/store/stream.h
 src_store_libstore_la_LIBADD = $(XXHASH_LIBS)
 
