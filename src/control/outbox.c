@@ -54,13 +54,33 @@ static void forget(struct outbox *outbox, const char *trial)
     json_object_del(outbox->attempts, trial);
 }
 
+/* An attempt that starts from memory has the slots of the last, and takes over its saves: they may
+ * not be durable yet. */
+static json_t *inherited_messages(const json_t *last, const json_t *start)
+{
+    json_t *inherited = json_object();
+    const char *key;
+    json_t *message;
+    json_object_foreach(json_at(last, "messages"), key, message) {
+        json_t *head = json_at(message, "head");
+        if (!json_text_is(head, "type", "saved") ||
+            json_int64_at(head, "save") > json_int64_at(start, "origin.save"))
+            continue;
+        json_object_set(head, "attempt", json_at(start, "attempt"));
+        json_object_set(inherited, key, message);
+    }
+    return inherited;
+}
+
 static void begin_attempt(struct outbox *outbox, const json_t *start)
 {
     AUTO_FREE char *trial = xformat("%d", json_int_at(start, "trial"));
+    json_t *messages = inherited_messages(attempt_of(outbox, start), start);
+
     forget(outbox, trial);
     json_object_set_new(outbox->attempts, trial,
-                        json_pack("{si si s{}}", "trial", json_int_at(start, "trial"), "attempt",
-                                  json_int_at(start, "attempt"), "messages"));
+                        json_pack("{si si so}", "trial", json_int_at(start, "trial"), "attempt",
+                                  json_int_at(start, "attempt"), "messages", messages));
     const char *oldest;
     json_t *attempt;
     void *next;
@@ -87,6 +107,15 @@ static bool in_same_series(const char *tag, const char *other)
     return last_word && strncmp(tag, other, (size_t)(last_word + 1 - tag)) == 0;
 }
 
+/* Not every stop is in the journal, and workers that obey one end as if they were done. */
+static void note_stop(struct outbox *outbox, const json_t *command)
+{
+    json_auto_t *event =
+        json_pack("{ss sO sO}", "type", "stopping", "trial", json_at(command, "trial"), "attempt",
+                  json_at(command, "attempt"));
+    outbox_note_event(outbox, event, NULL, 0);
+}
+
 /* Others may not have had the answer to the last exchange of a series, but must have had the one
  * before, or they would not have taken part in this one. */
 void outbox_note_command(struct outbox *outbox, const json_t *command)
@@ -97,6 +126,8 @@ void outbox_note_command(struct outbox *outbox, const json_t *command)
     if (json_text_is(command, "type", "start"))
         begin_attempt(outbox, command);
     outbox->writes += json_text_is(command, "type", "write");
+    if (json_text_is(command, "type", "stop"))
+        note_stop(outbox, command);
     if (!is_hold &&
         !(is_answer && json_int_at(attempt, "attempt") == json_int_at(command, "attempt")))
         return;

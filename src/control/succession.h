@@ -1,12 +1,11 @@
 /* What an agent does about a leader that it no longer hears. No I/O or clock: the agent, or the
  * simulator, tells it what it has seen and does what it says.
  *
- * With T for timeouts.node, and everyone pinging every T/8:
- *   3T/8 of silence   an agent looks in the journal for a new leader, and at the old one's pulse
+ * With T for timeouts.node, and everyone pinging once a tick, which is T/8:
+ *   3 silent ticks    an agent looks in the journal for a new leader, and at the old one's pulse
  *   3 pulses missed   it claims the lead; at once, if the leader's node refuses connections
- *   6T/8 of silence   its lease has lapsed: it kills its workers, as their keepers do if it is
- * paused T of silence      a leader counts an agent as lost, and only then gives its trials to
- * others
+ *   6 silent ticks    its lease has lapsed: it kills its workers, as keepers do if it is paused
+ *   T of silence      a leader counts an agent as lost, and only then gives its trials to others
  */
 #ifndef CONTROL_SUCCESSION_H
 #define CONTROL_SUCCESSION_H
@@ -68,8 +67,29 @@ enum succession_move succession_decide(struct succession *succession,
 /* For one that has claimed the lead: how long until the old leader's workers are surely gone. */
 double succession_wait_for_predecessor_s(const struct succession *succession);
 
-/* Whether a leader that has just lost an agent must step down: that agent may have replaced it, and
- * it has been unable to check for `unconfirmed_s`. */
+/* And how long until those of the old leader's agents are, which it may keep until it yields. */
+double succession_wait_for_agents_s(double timeout_s);
+
+/* Whether a leader that is out of touch with an agent must step down: that agent may have replaced
+ * it, and it has been unable to check for `unconfirmed_s`. Ask at each loss and at each tick. */
 bool succession_must_yield(double timeout_s, double unconfirmed_s);
+
+/* How long an agent's workers may run, and new ones start. It goes by the steady clock, not by
+ * ticks, as the leader goes on counting while the agent is paused. */
+struct lease {
+    double tick_s;
+    double ticked_s;
+    double read_s; /* all that had come by then has been read */
+    double until_s;
+};
+
+/* With the leader's welcome. */
+void lease_begin(struct lease *lease, double timeout_s, double now_s);
+void lease_tick(struct lease *lease, double now_s);
+
+/* Both return whether `until_s` has moved. Call the first with each message; a leader calls the
+ * second instead, and at each tick too. */
+bool lease_heard(struct lease *lease, double now_s);
+bool lease_lead(struct lease *lease, double now_s, double unconfirmed_s);
 
 #endif
