@@ -32,7 +32,7 @@ struct worker {
 
     /* libdettrain */
     struct session *session;
-    int page_fd, restore_fd;
+    int page_fd;
     struct worker_page *page;
     int64_t saves;
     int64_t exchanges[2]; /* global, local */

@@ -19,7 +19,9 @@ void leader_on_message(struct leader *leader, int agent, const struct frame *fra
     if (leader->ended)
         return;
     if (json_text_is(frame->head, "type", "exchange")) {
-        exchanges_add(leader->exchanges, agent, frame);
+        json_t *desertion = exchanges_add(leader->exchanges, agent, frame);
+        if (desertion)
+            scribe_submit(leader->scribe, desertion);
     } else if (json_text_is(frame->head, "type", "progress")) {
         progress_update(leader->progress, frame->head);
     } else {

@@ -44,3 +44,4 @@ pkglibexec_PROGRAMS += libexec/dettrain/stacks
 libexec_dettrain_stacks_SOURCES = src/agent/stacks_main.c src/agent/proctree.c
 libexec_dettrain_stacks_CPPFLAGS = $(AM_CPPFLAGS) $(LIBDW_CFLAGS)
 libexec_dettrain_stacks_LDADD = src/util/libutil.la $(LIBDW_LIBS)
+dist_man_MANS += man/dettrain-faults.7

@@ -132,16 +132,32 @@ static void on_save(struct worker *worker, struct frame *frame)
     shelf_add(worker, frame);
 }
 
+/* The worker's place in its next collective of that scope. */
+static json_t *next_exchange(struct worker *worker, bool local)
+{
+    const struct group *group = worker->group;
+    int scope = local ? json_int_at(group->start, "node_index") : -1;
+    return json_pack("{so si si}", "tag",
+                     json_sprintf("workers %d %lld", scope, (long long)worker->exchanges[local]++),
+                     "index", local ? worker->local_rank : worker->rank, "count",
+                     local ? (int)json_array_size(group->local_slots) : group->size);
+}
+
 static void on_exchange(struct worker *worker, struct frame *frame)
 {
-    struct group *group = worker->group;
-    bool local = json_true_at(frame->head, "local");
-    AUTO_FREE char *tag =
-        xformat("workers %d %lld", local ? json_int_at(group->start, "node_index") : -1,
-                (long long)worker->exchanges[local]++);
-    group_exchange(group, tag, local ? worker->local_rank : worker->rank,
-                   local ? (int)json_array_size(group->local_slots) : group->size,
-                   json_true_at(frame->head, "to_root"), frame->body, frame->body_size);
+    json_auto_t *place = next_exchange(worker, json_true_at(frame->head, "local"));
+    group_exchange(worker->group, json_text_at(place, "tag"), json_int_at(place, "index"),
+                   json_int_at(place, "count"), json_true_at(frame->head, "to_root"), frame->body,
+                   frame->body_size);
+}
+
+void session_leave_collectives(struct worker *worker)
+{
+    for (int local = 0; local <= 1 && worker->group->size > 1; local++) {
+        json_t *place = next_exchange(worker, local);
+        json_object_set_new(place, "absent", json_integer(worker->rank));
+        group_tell(worker->group, "exchange", place);
+    }
 }
 
 static void on_flush(struct worker *worker, struct frame *frame)

@@ -24,4 +24,7 @@ void shelf_write(struct agent *agent, const struct frame *frame);
 void shelf_prepare(struct group *group);
 void shelf_clear(struct agent *agent);
 
+/* For a worker that has exited with success: ranks that wait for it now fail the attempt. */
+void session_leave_collectives(struct worker *worker);
+
 #endif

@@ -20,7 +20,6 @@ void worker_init(struct worker *worker, struct group *group, int local_rank)
         .rank = json_int_at(group->start, "first_rank") + local_rank,
         .local_rank = local_rank,
         .page_fd = -1,
-        .restore_fd = -1,
     };
     json_decref(worker_gpus(worker, &worker->device));
     int nodes_before = json_int_at(group->start, "node_index");
@@ -41,7 +40,6 @@ void worker_clear(struct worker *worker)
     if (worker->page)
         munmap(worker->page, sizeof *worker->page);
     release_descriptor(&worker->page_fd);
-    release_descriptor(&worker->restore_fd);
     free(worker->native_stack);
     free(worker->dump_tail);
 }
@@ -115,6 +113,8 @@ static void on_program_exit(void *context, const struct keeper_exit *exit)
                               false);
     else if (!worker->killed)
         group_tell(worker->group, "worker_done", NULL);
+    if (!worker->killed && !worker->failed)
+        session_leave_collectives(worker);
 }
 
 static void close_outputs(struct worker *worker)

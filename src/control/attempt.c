@@ -128,6 +128,13 @@ void attempt_interrupt(struct controller *controller, struct job *job, bool at_o
         job->outcome = OUTCOME_INTERRUPTED;
 }
 
+/* An earlier leader has told it to. */
+void attempt_on_stopping(struct controller *controller, struct job *job, const json_t *event)
+{
+    (void)event;
+    attempt_interrupt(controller, job, false);
+}
+
 /* The ranks stop at the first check that none of them has passed. */
 void attempt_on_stop_checks(struct controller *controller, struct job *job, const json_t *event)
 {

@@ -301,6 +301,7 @@ static const struct {
     {"worker_failed", .for_job = verdict_on_failure},
     {"code", .for_job = attempt_on_code},
     {"own_checkpoints", .for_job = attempt_on_own},
+    {"stopping", .for_job = attempt_on_stopping},
     {"stop_checks", .for_job = attempt_on_stop_checks},
     {"group_ended", .for_job = attempt_on_group_ended},
     {"saved", .for_job = saves_on_saved},

@@ -12,7 +12,7 @@
  * own_checkpoints {ledger} saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name,
  * reason} activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
  *   worker_failed {rank, reason, stderr, verdict, primary, needed}
- *   stop_checks {checks}, group_ended {step, checks, killed, aborted}
+ *   stopping, stop_checks {checks}, group_ended {step, checks, killed, aborted}
  * Commands to an agent, all with {to}:
  *   start {trial, attempt...}, and with those two: stop, stop_at {check}, kill, dump {force}
  *   write {trial, save, name}, hold {trial, through, saves}, end {status}

@@ -192,6 +192,7 @@ void attempt_on_code(struct controller *controller, struct job *job, const json_
 void attempt_on_own(struct controller *controller, struct job *job, const json_t *event);
 void attempt_kill(struct controller *controller, struct job *job);
 void attempt_clear(struct job *job);
+void attempt_on_stopping(struct controller *controller, struct job *job, const json_t *event);
 void attempt_on_stop_checks(struct controller *controller, struct job *job, const json_t *event);
 void attempt_on_group_ended(struct controller *controller, struct job *job, const json_t *event);
 

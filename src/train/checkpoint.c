@@ -145,7 +145,11 @@ static int load_first_rank(struct trainer *trainer, struct position *position,
     for (size_t i = 0; i < catalog.count; i++)
         if (copy_in(trainer, &catalog.tensors[i], saved.tensors[i].data) < 0)
             return -1;
-    position->step = saved.step;
+    struct dettrain_origin origin;
+    if (dettrain_origin(trainer->run, &origin) < 0)
+        return -1;
+    /* Another trial's best metric must not decide what this one saves. */
+    position->step = origin.foreign ? -1 : saved.step;
     snprintf(position->note, sizeof position->note, "%s", saved.note);
     return 0;
 }

@@ -93,6 +93,7 @@ class Head:
         self._tripwires = Tripwires(self._end)
 
         observer.sought = self.files.sought
+        self.variables_read: set[bytes] = set()
         self.variables = inputs.WatchedVariables(self._on_variable)
         self._own_arguments = sys.argv
         self._watched_arguments = sys.argv = inputs.WatchedArguments(sys.argv)
@@ -157,6 +158,8 @@ class Head:
     def _on_variable(self, name: bytes) -> None:
         if name.startswith(inputs.ATTEMPT_PREFIXES):
             self._end()
+        elif self._watching:
+            self.variables_read.add(name)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         if event == "exec":

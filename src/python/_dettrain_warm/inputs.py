@@ -30,6 +30,16 @@ ATTEMPT_PREFIXES = (
     b"OMPI_MCA_btl_sm_backing_directory",
 )
 
+# These change when a trial shrinks or grows. A fork is given them anew too, unless the head read
+# one that has changed. C code reads them on joining a group, which a head that is kept has not.
+PLACE_PREFIXES = (
+    *(b"RANK", b"WORLD_SIZE", b"LOCAL_WORLD_SIZE", b"LOCAL_SIZE", b"CROSS_RANK", b"CROSS_SIZE"),
+    *(b"GROUP_RANK", b"GROUP_WORLD_SIZE", b"ROLE_RANK", b"ROLE_WORLD_SIZE"),
+    *(b"SLURM_PROCID", b"SLURM_NODEID", b"SLURM_NTASKS", b"SLURM_NPROCS", b"SLURM_NNODES"),
+    *(b"SLURM_TASKS_PER_NODE", b"SLURM_STEP_NUM_", b"SLURM_STEP_TASKS_PER_NODE", b"SLURM_STEP_ID"),
+    *(b"OMPI_", b"GLOO_SOCKET_IFNAME", b"NCCL_SOCKET_"),
+)
+
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 OURS = os.path.dirname(os.path.dirname(__file__)) + "/"
 

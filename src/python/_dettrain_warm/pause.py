@@ -153,6 +153,11 @@ class Pause:
             os._exit(1)
         os._exit(0)
 
+    def _is_given_anew(self, name: bytes) -> bool:
+        return name.startswith(inputs.ATTEMPT_PREFIXES) or (
+            name.startswith(inputs.PLACE_PREFIXES) and name not in self._head.variables_read
+        )
+
     def _find_objection(self, request: Request) -> str | None:
         if self._ahead_was_stale and self._ahead_was_stale[0]:
             self._wire.send("not_ahead")
@@ -161,18 +166,14 @@ class Pause:
             return "its command has changed"
         for name in sorted({*self._variables, *request.variables}):
             differs = self._variables.get(name) != request.variables.get(name)
-            if differs and not name.startswith(inputs.ATTEMPT_PREFIXES):
+            if differs and not self._is_given_anew(name):
                 return f"{os.fsdecode(name)} has changed"
         return self._head.files.find_change()
 
     def _resume(self, request: Request) -> None:
         names = {*self._variables, *request.variables} - self._head.variables.written
         inputs.set_variables(
-            {
-                name: request.variables.get(name)
-                for name in names
-                if name.startswith(inputs.ATTEMPT_PREFIXES)
-            }
+            {name: request.variables.get(name) for name in names if self._is_given_anew(name)}
         )
         self._worker_pid = os.getpid()
         self._argv, self._variables = request.argv, request.variables
