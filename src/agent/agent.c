@@ -236,6 +236,7 @@ static void release(struct agent *agent)
 
     watch_destroy(agent->finish_limit);
     experiment_destroy(agent->experiment);
+    json_decref(agent->code);
     json_decref(agent->welcome);
     json_decref(agent->record);
 }

@@ -5,6 +5,7 @@
 #include "agent/errand.h"
 #include "agent/warm.h"
 #include "cluster/address.h"
+#include "store/checkpoint.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -39,6 +40,14 @@ void group_tell(struct group *group, const char *type, json_t *fields)
     tell_with_body(group, type, fields, NULL, 0);
 }
 
+void group_tell_validation(struct group *group, const json_t *report, json_t *metric)
+{
+    group_tell(group, "validated",
+               json_pack("{sO sO sO* so*}", "step", json_at(report, "step"), "metric", metric,
+                         "time", json_at(report, "time"), "total",
+                         group->total ? json_integer(group->total) : NULL));
+}
+
 void group_exchange(struct group *group, const char *tag, int index, int count, bool to_root,
                     const void *bytes, size_t size)
 {
@@ -66,6 +75,8 @@ void group_note_progress(struct group *group, json_t *news)
 {
     if (json_int64_at(news, "step") > group->step)
         group->step = json_int64_at(news, "step");
+    if (json_at(news, "total"))
+        group->total = json_int64_at(news, "total");
     if (group->progress) {
         json_object_update_recursive(group->progress, news);
         json_decref(news);
@@ -101,6 +112,7 @@ static void destroy(void *context)
                          (json_int_t)hold_at_check(group)));
     DL_DELETE(agent->groups, group);
     group_mpi_release(group);
+    trial_dir_release(group);
     for (int i = 0; i < group->worker_count; i++)
         worker_clear(&group->workers[i]);
     watch_destroy(group->progress_timer);
@@ -321,6 +333,12 @@ void group_start(struct agent *agent, const struct frame *frame)
     JSON_EACH(slot, group->local_slots)
         if (json_int_at(slot, "agent") == agent->id)
             worker_init(&group->workers[group->worker_count++], group, (int)slot_index);
+    if (json_at(start, "origin.parent")) {
+        AUTO_FREE char *path = checkpoint_path(agent->dir, json_int_at(start, "origin.parent"),
+                                               json_text_at(start, "origin.parent_checkpoint"));
+        json_object_set_new(json_at(start, "origin"), "path", json_string(path));
+    }
+    trial_dir_prepare(group);
     group_mpi_prepare(group);
     shelf_prepare(group);
     resume_prepare(group);

@@ -69,7 +69,7 @@ struct group {
     int64_t stop_at; /* -1 until agreed */
     struct watch *stop_limit, *reaper;
 
-    int64_t step;
+    int64_t step, total;
     json_t *progress; /* what the leader has yet to hear */
     struct watch *progress_timer;
 
@@ -90,6 +90,7 @@ void groups_resume_output(struct agent *agent);
 
 /* Sends the leader an event about this attempt. Takes `fields`. */
 void group_tell(struct group *group, const char *type, json_t *fields);
+void group_tell_validation(struct group *group, const json_t *report, json_t *metric);
 void group_exchange(struct group *group, const char *tag, int index, int count, bool to_root,
                     const void *bytes, size_t size);
 /* Fails the attempt for a reason of our own. */
@@ -118,6 +119,11 @@ void resume_prepare(struct group *group);
 /* Call it once the workers are gone. If false, group_check_ended is called later. */
 bool resume_has_finished(struct group *group);
 void resume_destroy(struct resume *resume);
+
+/* trial_dir.c. The first moves what an earlier attempt left out of the way of one that starts over;
+ * the second removes the directory of a search's trial if it is empty. */
+void trial_dir_prepare(const struct group *group);
+void trial_dir_release(const struct group *group);
 
 /* provenance.c */
 void provenance_record(struct group *group, const json_t *argv, const json_t *env);

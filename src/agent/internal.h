@@ -31,6 +31,8 @@ struct agent {
     struct group *groups;
     double lease_s; /* of their keepers; 0 while no other agent could replace them */
     struct setup *setup;
+    json_t *code; /* what git last said, and when */
+    double code_seen_s;
     struct held_save *shelf;
     struct sessions *sessions;
     struct mpi_servers *mpi_servers;

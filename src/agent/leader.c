@@ -5,6 +5,7 @@
 #include "control/controller.h"
 
 #include "store/checkpoint.h"
+#include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
 #include "util/say.h"
@@ -83,13 +84,42 @@ static void on_journal_failure(void *context, const char *reason, bool replaced)
     end(leader, STATUS_FAILED);
 }
 
+static void announce_best(const struct leader *leader)
+{
+    const struct run_state *state = leader->run.state;
+    const struct trial *best = state_best_trial(state);
+    if (!best)
+        return;
+    struct point point = state_point_of(state, best);
+    AUTO_FREE char *values = json_to_text(best->hparams, 0);
+    AUTO_FREE char *text = xformat("the best is trial %d: %s %.6g", best->id,
+                                   leader->experiment->searcher.metric, point.mean);
+    if (point.scored > 1)
+        xappend(&text, " (mean of %d seeds, standard deviation %.2g)", point.scored,
+                point.deviation);
+    xappend(&text, "\n  hyperparameters: %s", values);
+    const json_t *checkpoint = trial_latest_checkpoint(best);
+    JSON_EACH(other, best->checkpoints)
+        if (!json_true_at(other, "damaged") &&
+            json_double_at(other, "metric") == state_score(state, best))
+            checkpoint = other;
+    AUTO_FREE char *path =
+        checkpoint ? checkpoint_path(leader->run.dir, best->id, json_text_at(checkpoint, "name"))
+                   : rundir_trial_path(leader->run.dir, best->id);
+    say("%s\n  %s: %s", text, checkpoint ? "checkpoint" : "directory", path);
+}
+
 static void on_end(struct leader *leader, const json_t *command)
 {
     const struct run_state *state = leader->run.state;
     const char *dir = leader->run.dir;
     const char *reason = leader->failure ? leader->failure : state->reason;
-    int status = leader->failure ? leader->failure_status : leader_exit_status(state);
+    int status = leader->failure                    ? leader->failure_status
+                 : json_true_at(command, "refused") ? STATUS_USAGE
+                                                    : leader_exit_status(state);
     progress_end(leader->progress);
+    if (leader->experiment->is_search)
+        announce_best(leader);
     const struct trial *first = state_trial(state, 1);
     if (!reason && first && first->phase == PHASE_INVALID && state->trial_count == 1)
         reason = "its hyperparameters are invalid";
@@ -165,6 +195,8 @@ static void carry_out(void *context, json_t *command)
         members_send(leader, json_int_at(command, "to"), json_incref(command), NULL, 0);
     else if (json_text_is(command, "type", "say"))
         say("%s", json_text_at(command, "text"));
+    else if (json_text_is(command, "type", "tally"))
+        progress_tally(leader->progress, command, leader->experiment->searcher.metric);
     else if (json_text_is(command, "type", "forget"))
         exchanges_forget(leader->exchanges, json_int_at(command, "trial"));
     else if (json_text_is(command, "type", "end"))
@@ -231,7 +263,7 @@ struct leader *leader_create(struct agent *agent, const struct experiment *exper
                               .run = *run,
                               .earlier = agent->leader,
                               .exchanges = exchanges_create(members_send, leader),
-                              .progress = progress_create(agent->console)};
+                              .progress = progress_create(agent->console, experiment->is_search)};
     agent->leader = leader;
     struct scribe_hooks hooks = {carry_out, on_journal_failure, pulse_progress, on_idle, leader};
     leader->scribe = scribe_create(&leader->run, experiment, &hooks);

@@ -28,6 +28,7 @@ src_agent_libagent_la_SOURCES = \
 	src/agent/source.c src/agent/source.h \
 	src/agent/stacks.c \
 	src/agent/takeover.c \
+	src/agent/trial_dir.c \
 	src/agent/uplink.c \
 	src/agent/vigil.c \
 	src/agent/worker.c \

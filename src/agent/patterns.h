@@ -1,4 +1,5 @@
-/* Matching the config's patterns against a worker's output. */
+/* Matching the config's patterns against a worker's output, line by line and without colour codes.
+ */
 #ifndef AGENT_PATTERNS_H
 #define AGENT_PATTERNS_H
 
@@ -8,13 +9,21 @@
 struct patterns *patterns_create(const struct experiment *experiment);
 void patterns_destroy(struct patterns *patterns);
 
-/* One worker's two streams. */
-struct scanner;
+struct scanner_hooks {
+    /* Gets each log policy that matches, once. */
+    void (*on_policy)(void *context, const json_t *policy);
+    /* Gets {group, step, metrics}, and the value of time_metric as `time`. NULL for other ranks
+     * than metric_rank. */
+    void (*on_report)(void *context, json_t *report);
+    void *context;
+};
 
-/* `on_policy` gets each log policy that matches, once. */
-struct scanner *scanner_create(struct patterns *patterns,
-                               void (*on_policy)(void *context, const json_t *policy),
-                               void *context);
+/* One worker's two streams. */
+struct scanner *scanner_create(struct patterns *patterns, const struct scanner_hooks *hooks);
+
+/* Where no pattern gives the step, reports are counted on from here. */
+void scanner_count_from(struct scanner *scanner, int64_t step);
+
 void scanner_feed(struct scanner *scanner, int fd, const char *bytes, size_t size);
 
 /* An unfinished last line is matched first. */

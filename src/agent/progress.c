@@ -15,13 +15,21 @@ struct progress {
     struct console *console;
     json_t *trials;     /* by id: the news so far, and where its rate is measured from */
     const json_t *last; /* the trial with news that no lasting line has shown */
+    bool is_search;     /* then the lines are about the whole of it */
+    double began_s;
+    int first_ended; /* how many trials had ended by then; -1 before the first tally */
     double next_line_s, line_gap_s;
 };
 
-struct progress *progress_create(struct console *console)
+struct progress *progress_create(struct console *console, bool is_search)
 {
     struct progress *progress = xmalloc(sizeof *progress);
-    *progress = (struct progress){console, json_object(), .line_gap_s = LINE_GAP_FIRST_S};
+    *progress = (struct progress){console,
+                                  json_object(),
+                                  .is_search = is_search,
+                                  .began_s = clock_steady_s(),
+                                  .first_ended = -1,
+                                  .line_gap_s = LINE_GAP_FIRST_S};
     return progress;
 }
 
@@ -63,11 +71,20 @@ static char *describe(const json_t *trial)
     return say_defuse(line, false);
 }
 
-static void print_line(struct progress *progress)
+/* Returns whether the line will last. */
+static bool show(struct progress *progress, const char *line)
 {
-    AUTO_FREE char *line = describe(progress->last);
+    double now_s = clock_steady_s();
+    if (console_is_live(progress->console)) {
+        console_show_status(progress->console, line);
+        return false;
+    }
+    if (now_s < progress->next_line_s)
+        return false;
     say("%s", line);
-    progress->last = NULL;
+    progress->next_line_s = now_s + progress->line_gap_s;
+    progress->line_gap_s = fmin(progress->line_gap_s * 2, LINE_GAP_MAX_S);
+    return true;
 }
 
 /* A moving average of the share of the time that each rank is not waiting. */
@@ -135,15 +152,33 @@ void progress_update(struct progress *progress, const json_t *news)
     if (!json_at(trial, "first_s"))
         json_object_update_new(
             trial, json_pack("{sf sO}", "first_s", now_s, "first_step", json_at(trial, "step")));
-    progress->last = trial;
-    if (console_is_live(progress->console)) {
-        AUTO_FREE char *line = describe(trial);
-        console_show_status(progress->console, line);
-    } else if (now_s >= progress->next_line_s) {
-        print_line(progress);
-        progress->next_line_s = now_s + progress->line_gap_s;
-        progress->line_gap_s = fmin(progress->line_gap_s * 2, LINE_GAP_MAX_S);
+    if (progress->is_search)
+        return;
+    AUTO_FREE char *line = describe(trial);
+    progress->last = show(progress, line) ? NULL : trial;
+}
+
+void progress_tally(struct progress *progress, const json_t *tally, const char *metric)
+{
+    AUTO_FREE char *id = xformat("%d", json_int_at(tally, "trial"));
+    json_object_del(progress->trials, id);
+    int ended = json_int_at(tally, "ended");
+    int planned = json_int_at(tally, "planned");
+    if (progress->first_ended < 0)
+        progress->first_ended = ended - 1;
+    AUTO_FREE char *line =
+        ended <= planned ? xformat("%d of %d trials", ended, planned) : xformat("%d trials", ended);
+    if (json_int_at(tally, "failed"))
+        xappend(&line, " (%d failed)", json_int_at(tally, "failed"));
+    if (ended < planned && ended > progress->first_ended) {
+        AUTO_FREE char *left = clock_span_text((clock_steady_s() - progress->began_s) /
+                                               (ended - progress->first_ended) * (planned - ended));
+        xappend(&line, ", %s left", left);
     }
+    if (json_int_at(tally, "best"))
+        xappend(&line, ", best %s %.6g (trial %d)", metric, json_double_at(tally, "score"),
+                json_int_at(tally, "best"));
+    show(progress, say_defuse(line, false));
 }
 
 json_t *progress_summary(const struct progress *progress)
@@ -161,7 +196,9 @@ json_t *progress_summary(const struct progress *progress)
 
 void progress_end(struct progress *progress)
 {
-    if (progress->last)
-        print_line(progress);
+    AUTO_FREE char *line = progress->last ? describe(progress->last) : NULL;
+    if (line)
+        say("%s", line);
+    progress->last = NULL;
     console_show_status(progress->console, NULL);
 }

@@ -8,12 +8,15 @@
 
 struct progress;
 
-struct progress *progress_create(struct console *console);
+struct progress *progress_create(struct console *console, bool is_search);
 void progress_destroy(struct progress *progress);
 
 /* `news` is {trial, attempt}, with any of step, total and metrics: {GROUP: {NAME: VALUE}}; or with
  * busy: {RANK: SHARE}. */
 void progress_update(struct progress *progress, const json_t *news);
+
+/* A trial of a search has ended: see the controller's command. */
+void progress_tally(struct progress *progress, const json_t *tally, const char *metric);
 
 /* The mean time of a trial's steps so far, or 0. */
 double progress_step_s(const struct progress *progress, int id);

@@ -2,11 +2,12 @@
 #include "agent/errand.h"
 #include "agent/group.h"
 #include "util/alloc.h"
+#include "util/clock.h"
 #include "util/json.h"
 
 #include <string.h>
 
-static const double GIT_LIMIT_S = 10;
+static const double GIT_LIMIT_S = 10, FRESH_S = 5;
 
 /* Prints the commit, then a hash of the uncommitted changes if there are any. */
 static const char GIT_SCRIPT[] =
@@ -68,6 +69,9 @@ static void on_git(void *context, int wait_status, const char *output)
             break;
         json_object_set_new(group->code, keys[i], json_stringn(output, length));
     }
+    json_decref(group->agent->code);
+    group->agent->code = json_copy(group->code);
+    group->agent->code_seen_s = clock_steady_s();
     report(group);
     group_end_errand(group);
 }
@@ -76,6 +80,13 @@ void provenance_record(struct group *group, const json_t *argv, const json_t *en
 {
     group->code = json_pack("{so}", "interpreter", describe_interpreter(argv, env));
     if (!is_in_checkout()) {
+        report(group);
+        return;
+    }
+    /* Short trials would spend more time on git than on their work. */
+    const struct agent *agent = group->agent;
+    if (group->attempt == 1 && agent->code && clock_steady_s() < agent->code_seen_s + FRESH_S) {
+        json_object_update_missing(group->code, agent->code);
         report(group);
         return;
     }

@@ -76,14 +76,16 @@ static json_t *welcome_for(const struct worker *worker)
     const struct group *group = worker->group;
     const struct agent *agent = group->agent;
     AUTO_FREE char *trial_dir = rundir_trial_path(agent->dir, group->trial);
-    return json_pack(
-        "{ss si si si si si si si si si sO sb ss sO so so}", "type", "welcome", "rank",
-        worker->rank, "size", group->size, "local_rank", worker->local_rank, "local_size",
-        (int)json_array_size(group->local_slots), "cross_rank", worker->cross_rank, "cross_size",
-        worker->cross_size, "device", worker->device, "trial", group->trial, "attempt",
-        group->attempt, "seed", json_at(group->start, "seed"), "test", agent->options->test,
-        "trial_dir", trial_dir, "hparams", json_at(group->start, "hparams"), "config",
-        experiment_public_config(agent->experiment), "iterations", origin_iterations(worker));
+    json_t *config = experiment_public_config(agent->experiment);
+    json_object_update_recursive(config, json_at(group->start, "overrides"));
+    return json_pack("{ss si si si si si si si si si sO sb ss sO so so}", "type", "welcome", "rank",
+                     worker->rank, "size", group->size, "local_rank", worker->local_rank,
+                     "local_size", (int)json_array_size(group->local_slots), "cross_rank",
+                     worker->cross_rank, "cross_size", worker->cross_size, "device", worker->device,
+                     "trial", group->trial, "attempt", group->attempt, "seed",
+                     json_at(group->start, "seed"), "test", agent->options->test, "trial_dir",
+                     trial_dir, "hparams", json_at(group->start, "hparams"), "config", config,
+                     "iterations", origin_iterations(worker));
 }
 
 static void on_hello(struct session *session, const json_t *hello)
@@ -169,9 +171,7 @@ static void on_flush(struct worker *worker, struct frame *frame)
 static void on_validated(struct worker *worker, struct frame *frame)
 {
     reports_collect(worker->session->reports);
-    group_tell(worker->group, "validated",
-               json_pack("{sO sO}", "step", json_at(frame->head, "step"), "metric",
-                         json_at(frame->head, "metric")));
+    group_tell_validation(worker->group, frame->head, json_at(frame->head, "metric"));
 }
 
 static void on_total(struct worker *worker, struct frame *frame)

@@ -5,10 +5,13 @@
 #include "config/command.h"
 #include "loop/child.h"
 
+#include "store/metrics.h"
 #include "util/alloc.h"
+#include "util/clock.h"
 #include "util/json.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -138,6 +141,24 @@ static void on_policy(void *context, const json_t *policy)
                          json_at(policy, "action")));
 }
 
+static void on_matched(void *context, json_t *report)
+{
+    struct worker *worker = context;
+    struct group *group = worker->group;
+    const char *name = json_text_at(report, "group");
+    json_t *metrics = json_at(report, "metrics");
+    json_t *step = json_at(report, "step");
+    AUTO_FREE char *line =
+        metrics_line(group->trial, json_integer_value(step), name, clock_wall_s(), metrics);
+    recorder_add(group->agent->recorder, STREAM_METRICS,
+                 (struct stream_source){group->trial, group->attempt, worker->rank, 0}, line,
+                 strlen(line));
+    json_t *value = json_object_get(metrics, group->agent->experiment->searcher.metric);
+    if (value)
+        group_tell_validation(group, report, value);
+    group_note_progress(group, json_pack("{sO s{sO}}", "step", step, "metrics", name, metrics));
+}
+
 static void on_output(void *context, int fd, const char *bytes, size_t size)
 {
     struct worker *worker = context;
@@ -209,21 +230,29 @@ int worker_start(struct worker *worker, struct error *err)
     const struct agent *agent = group->agent;
     json_auto_t *env = worker_environment(worker);
     json_auto_t *argv = command_for(worker, env);
-    AUTO_FREE char *tag = group->size > 1 ? xformat("[%d] ", worker->rank) : xstrdup("");
+    bool is_search = agent->experiment->is_search;
+    AUTO_FREE char *tag = is_search         ? xformat("[%d:%d] ", group->trial, worker->rank)
+                          : group->size > 1 ? xformat("[%d] ", worker->rank)
+                                            : xstrdup("");
     struct worker_plan plan = {argv, env, {{.tag = tag}, {.tag = tag}}};
     consult_hooks(worker, &plan);
-    worker->scanner = scanner_create(agent->patterns, on_policy, worker);
+    bool has_metrics = worker->rank == json_int_at(agent->experiment->config, "metric_rank");
+    worker->scanner =
+        scanner_create(agent->patterns,
+                       &(struct scanner_hooks){on_policy, has_metrics ? on_matched : NULL, worker});
+    scanner_count_from(worker->scanner, json_int64_at(group->start, "reports_before"));
 
-    struct keeper_spec spec = {.argv = argv,
-                               .env = env,
-                               .cpus = json_at(worker->slot, "cpus"),
-                               .stdio = {worker->rank == 0 ? STDIN_FILENO : -1, -1, -1},
-                               .extra_fd = -1,
-                               .ignore_warning = agent->experiment->stop_signal != SIGUSR1 &&
-                                                 !signals_pass_on(agent, SIGUSR1),
-                               .on_exit = on_program_exit,
-                               .on_empty = on_tree_gone,
-                               .context = worker};
+    struct keeper_spec spec = {
+        .argv = argv,
+        .env = env,
+        .cpus = json_at(worker->slot, "cpus"),
+        .stdio = {worker->rank == 0 && !is_search ? STDIN_FILENO : -1, -1, -1},
+        .extra_fd = -1,
+        .ignore_warning =
+            agent->experiment->stop_signal != SIGUSR1 && !signals_pass_on(agent, SIGUSR1),
+        .on_exit = on_program_exit,
+        .on_empty = on_tree_gone,
+        .context = worker};
     for (int fd = 1; fd <= 2; fd++) {
         struct output_spec output = {.console = plan.console[fd - 1].hidden ? NULL : agent->console,
                                      .recorder = agent->recorder,

@@ -5,6 +5,7 @@
 #include "config/keys.h"
 #include "util/alloc.h"
 #include "util/file.h"
+#include "util/json.h"
 #include "util/say.h"
 
 #include <string.h>
@@ -34,16 +35,34 @@ static char *quote_command(int argc, char **argv)
 
 static const char **with_test_overrides(const char **overrides)
 {
-    static const char *const extra[] = {
-        "resources.slots_per_node=1",   "resources.slots_per_trial=1",
-        "resources.cpus_per_slot=null", "max_restarts=0",
-        "checkpoint_storage=null",      NULL};
+    static const char *const extra[] = {"resources.min_slots=null",
+                                        "resources.slots_per_node=1",
+                                        "resources.slots_per_trial=1",
+                                        "resources.cpus_per_slot=null",
+                                        "max_restarts=0",
+                                        "checkpoint_storage=null",
+                                        NULL};
     size_t count = 0;
     while (overrides[count])
         count++;
     overrides = xreallocarray(overrides, count + COUNT_OF(extra), sizeof *overrides);
     memcpy(overrides + count, extra, sizeof extra);
     return overrides;
+}
+
+/* Takes `search`. */
+static struct experiment *first_trial_of(struct experiment *search)
+{
+    json_auto_t *config = json_copy(search->config);
+    const json_t *searcher = json_at(config, "searcher");
+    json_t *length = json_at(searcher, json_at(searcher, "length_per_round") ? "length_per_round"
+                                                                             : "max_length");
+    json_object_set_new(config, "searcher",
+                        json_pack("{sO sO sO?}", "metric", json_at(searcher, "metric"),
+                                  "smaller_is_better", json_at(searcher, "smaller_is_better"),
+                                  "max_length", length));
+    experiment_destroy(search);
+    return experiment_from_config(config, NULL);
 }
 
 /* Alone, and in a directory of its own, so that no real run can be touched. */
@@ -90,6 +109,8 @@ int cmd_run(int argc, char **argv)
     if (options.test)
         overrides = with_test_overrides(overrides);
     struct experiment *experiment = path ? experiment_load(path, overrides, &err) : NULL;
+    if (options.test && experiment && experiment->is_search)
+        experiment = first_trial_of(experiment);
     options.experiment = experiment;
     options.problem = err.text;
     int status = options.test ? run_test(&options) : agent_run(&options);

@@ -29,14 +29,21 @@ static json_t *describe_trial(const struct run_view *view, const struct trial *t
         checkpoint ? json_pack("{sO? sf}", "step", json_at(checkpoint, "step"), "age_s",
                                round(fmax(clock_wall_s() - json_double_at(checkpoint, "time"), 0)))
                    : NULL;
-    return json_pack("{si so so? sO? ss sO? sI sI si so? ss sO?}", "id", trial->id, "slow_ranks",
-                     json_at(recent, "slow_ranks") ? json_copy(json_at(recent, "slow_ranks"))
-                                                   : json_array(),
-                     "checkpoint", saved, "code", trial->code, "state", phase_name(phase),
-                     "hparams", trial->hparams, "seed", (json_int_t)trial->seed, "steps",
-                     (json_int_t)steps, "restarts", trial->restarts, "metric",
-                     trial->validated_step < 0 ? NULL : json_from_double(trial->metric), "dir", dir,
-                     "failure", trial->failure);
+    struct point point = state_point_of(view->state, trial);
+    json_t *repeats = json_at(trial->standing, "point")
+                          ? json_pack("{si so so}", "point", json_int_at(trial->standing, "point"),
+                                      "mean", json_from_double(point.mean), "deviation",
+                                      json_from_double(point.deviation))
+                          : NULL;
+    return json_pack(
+        "{si so* sO* so so? sO? ss sO? sI sI si so? ss sO?}", "id", trial->id, "repeats", repeats,
+        "parent", json_at(trial->standing, "parent"), "slow_ranks",
+        json_at(recent, "slow_ranks") ? json_copy(json_at(recent, "slow_ranks")) : json_array(),
+        "checkpoint", saved, "code", trial->code, "state", phase_name(phase), "hparams",
+        trial->hparams, "seed", (json_int_t)trial->seed, "steps", (json_int_t)steps, "restarts",
+        trial->restarts, "metric",
+        trial->validated_step < 0 ? NULL : json_from_double(state_score(view->state, trial)), "dir",
+        dir, "failure", trial->failure);
 }
 
 static json_t *describe_run(const struct run_view *view)
@@ -80,6 +87,9 @@ static void print_trial(const json_t *trial)
            json_text_at(trial, "state"), (long long)json_int64_at(trial, "steps"),
            json_int_at(trial, "restarts"), age, metric);
     reading_print_text(hparams ? hparams : "");
+    if (isfinite(json_double_at(trial, "repeats.deviation")))
+        printf("  mean %.6g, deviation %.2g", json_double_at(trial, "repeats.mean"),
+               json_double_at(trial, "repeats.deviation"));
     JSON_EACH(rank, json_at(trial, "slow_ranks"))
         printf("\n  Rank %d is slow: the others keep waiting for it.",
                (int)json_integer_value(rank));
@@ -101,6 +111,8 @@ static void print_run(const json_t *run)
         xappend(&line, ", led by %s", json_text_at(run, "leader"));
     if (json_at(run, "job"))
         xappend(&line, ", job %s", json_text_at(run, "job"));
+    if (json_array_size(json_at(run, "trials")) > 1 && json_at(run, "best_trial"))
+        xappend(&line, "; the best is trial %d", json_int_at(run, "best_trial"));
     JSON_EACH(host, json_at(run, "nodes_set_aside"))
         xappend(&line, "; %s is set aside", json_string_value(host));
     reading_print_text(line);

@@ -58,19 +58,29 @@ static int deliver(struct dettrain *run, const struct text *record)
     return client_await(run, "flushed", -1, NULL) < 0 ? -1 : 0;
 }
 
+/* The last value that has the name at `key` in the config, or NULL. */
+static json_t *value_named(const struct dettrain *run, const char *key,
+                           const struct dettrain_metric *metrics, size_t count)
+{
+    const char *wanted = json_text_at(run->welcome, key);
+    while (*wanted && count-- > 0)
+        if (strcmp(metrics[count].name, wanted) == 0)
+            return json_from_double(metrics[count].value);
+    return NULL;
+}
+
 /* A message, because the controller must learn of validations and saves in their order. */
 static int tell_searcher(struct dettrain *run, int64_t step, const struct dettrain_metric *metrics,
                          size_t count)
 {
-    const char *wanted = json_text_at(run->welcome, "config.searcher.metric");
-    while (count > 0 && strcmp(metrics[count - 1].name, wanted) != 0)
-        count--;
-    if (count == 0)
+    json_auto_t *metric = value_named(run, "config.searcher.metric", metrics, count);
+    if (!metric)
         return 0;
     if (gpu_finish(run) < 0)
         return -1;
-    json_t *head = json_pack("{ss sI so}", "type", "validated", "step", (json_int_t)step, "metric",
-                             json_from_double(metrics[count - 1].value));
+    json_t *head =
+        json_pack("{ss sI sO so*}", "type", "validated", "step", (json_int_t)step, "metric", metric,
+                  "time", value_named(run, "config.searcher.time_metric", metrics, count));
     return client_send(run, head, NULL, 0, -1);
 }
 

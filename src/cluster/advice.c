@@ -126,6 +126,6 @@ void advice_give(const struct geometry *geometry, const struct launch *launch, c
     else if (geometry->idle_gpus)
         say("resources.slots_per_node leaves %d GPU%s idle", COUNTED(geometry->idle_gpus));
     int used = experiment->resources.slots_per_trial;
-    if (used && used < geometry->slots)
+    if (used && !experiment->is_search && used < geometry->slots)
         say("resources.slots_per_trial leaves %d slot%s idle", COUNTED(geometry->slots - used));
 }

@@ -2,6 +2,7 @@
 #include "config/experiment.h"
 
 #include "config/keys.h"
+#include "config/search.h"
 #include "config/space.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -75,7 +76,12 @@ struct experiment_changes experiment_compare(const struct experiment *experiment
         json_auto_t *now = value_or_default(config, key);
         if (key->change == KEY_FREE || (key->change == KEY_MAY_BE_LEFT && json_is_null(now)))
             continue;
-        if (key->change == KEY_MAY_GROW)
+        if (key->change == KEY_MAY_GROW && json_is_integer(before) &&
+            json_integer_value(now) > json_integer_value(before))
+            continue;
+        /* A halving's rungs follow from the length. */
+        if (key->change == KEY_MAY_GROW && !json_is_integer(before) && !json_is_integer(now) &&
+            !search_plan(config).bracket_count)
             compare_lengths(&changes, key->path, before, now);
         else
             refuse_differences(&changes, key->path, before, now);

@@ -7,6 +7,7 @@
 #include "config/override.h"
 #include "config/parse.h"
 #include "config/program.h"
+#include "config/search.h"
 #include "config/storage.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -31,6 +32,9 @@ static struct experiment *create(json_t *config)
         .max_restarts = json_int_at(config, "max_restarts"),
         .stop_signal = signal_number(json_text_at(config, "stop_signal")),
         .searcher.name = json_text_at(config, "searcher.name"),
+        .is_search = !json_text_is(config, "searcher.name", "single"),
+        .searcher.time_budget_s = json_number_value(json_at(config, "searcher.time_budget")),
+        .resources.max_slots = json_int_at(config, "resources.max_slots"),
         .searcher.metric = json_text_at(config, "searcher.metric"),
         .searcher.smaller_is_better = json_true_at(config, "searcher.smaller_is_better"),
         .resources.slots_per_node = json_int_at(config, "resources.slots_per_node"),
@@ -56,8 +60,8 @@ static struct experiment *create(json_t *config)
 static json_t *resolve(const struct field *root, bool restarts_given, struct error *err)
 {
     json_auto_t *config = keys_resolve(root, err);
-    if (!config || program_check(root, config, err) < 0 || storage_check(root, config, err) < 0 ||
-        command_check(root, config, err) < 0)
+    if (!config || program_check(root, config, err) < 0 || search_check(root, config, err) < 0 ||
+        storage_check(root, config, err) < 0 || command_check(root, config, err) < 0)
         return NULL;
     json_object_set_new(config, RESTARTS_GIVEN, json_boolean(restarts_given));
     return json_incref(config);

@@ -17,6 +17,7 @@ struct experiment {
     const json_t *hyperparameters; /* the space: see space.h */
     int64_t seed;                  /* -1 if the user left it to us */
     bool resumes_itself;           /* `resume` is set */
+    bool is_search;                /* it may have more than one trial */
     bool max_restarts_given;
     int max_restarts;
     int stop_signal;
@@ -25,11 +26,12 @@ struct experiment {
         const char *name;
         const char *metric; /* default: validation_loss */
         bool smaller_is_better;
+        double time_budget_s; /* 0 if unset */
     } searcher;
 
     struct {
-        int slots_per_node, slots_per_trial, min_slots, cpus_per_slot; /* 0 if unset */
-        const json_t *interfaces;                                      /* names and CIDRs */
+        int slots_per_node, slots_per_trial, min_slots, max_slots, cpus_per_slot; /* 0 if unset */
+        const json_t *interfaces; /* names and CIDRs */
     } resources;
 
     struct {
@@ -57,7 +59,7 @@ json_t *experiment_public_config(const struct experiment *experiment);
 
 struct experiment_changes {
     char *refused; /* the keys that change what is computed, as "a.b, c"; NULL if none. Free it */
-    bool extended; /* there is more to train than before */
+    bool extended; /* trials have further to train than before */
 };
 
 /* Compares with the public config of the same run's last start. */

@@ -3,6 +3,7 @@
 #include "config/kinds.h"
 #include "config/policies.h"
 #include "config/program.h"
+#include "config/search.h"
 #include "config/space.h"
 #include "config/storage.h"
 #include "config/variables.h"
@@ -42,6 +43,8 @@ const struct key config_keys[] = {
     {"max_restarts", kind_integer, "5", .max = INT_MAX, .change = KEY_FREE},
     {"environment.environment_variables", kind_variables, "[]", .change = KEY_FREE,
      .conceal = variables_conceal},
+    {"metric_patterns", kind_metric_patterns, "{}", .change = KEY_FREE},
+    {"metric_rank", kind_integer, "0", .max = SLOTS_MAX, .change = KEY_FREE},
     {"log_policies", kind_log_policies, "[]", .change = KEY_FREE},
     {"warm_start", kind_boolean, "true", .change = KEY_FREE},
 
@@ -49,9 +52,33 @@ const struct key config_keys[] = {
     {"hyperparameters", kind_space, "{}", .change = KEY_FIXED},
     {"reproducibility.experiment_seed", kind_integer, .max = UINT32_MAX, .change = KEY_MAY_BE_LEFT},
 
-    {"searcher.name", kind_choice, "\"single\"", .choices = "single", .change = KEY_FIXED},
+    {"searcher.name", kind_choice, "\"single\"",
+     .choices = "single random grid async_halving adaptive_asha pbt", .change = KEY_FIXED},
     {"searcher.metric", kind_name, "\"validation_loss\"", .change = KEY_FIXED},
     {"searcher.smaller_is_better", kind_boolean, "true", .change = KEY_FIXED},
+    {"searcher.score", kind_choice, "\"last\"", .choices = "last best", .change = KEY_FIXED},
+    {"searcher.time_budget", kind_duration, .change = KEY_FREE},
+    {"searcher.max_trials", kind_integer, .min = 1, .max = TRIALS_MAX, .change = KEY_MAY_GROW},
+    {"searcher.max_concurrent_trials", kind_integer, .max = TRIALS_MAX, .change = KEY_FREE},
+    {"searcher.sampler", kind_choice, .choices = "random tpe", .change = KEY_FIXED},
+    {"searcher.repeats", kind_integer, .min = 1, .max = TRIALS_MAX, .change = KEY_FIXED},
+    {"searcher.time_metric", kind_name, .change = KEY_FIXED},
+    {"searcher.max_time", kind_integer, .min = 1, .max = LENGTH_MAX, .change = KEY_FIXED},
+    {"searcher.divisor", kind_divisor, .change = KEY_FIXED},
+    {"searcher.num_rungs", kind_integer, .min = 1, .max = RUNGS_MAX, .change = KEY_FIXED},
+    {"searcher.max_rungs", kind_integer, .min = 1, .max = RUNGS_MAX, .change = KEY_FIXED},
+    {"searcher.mode", kind_choice, .choices = "aggressive standard conservative",
+     .change = KEY_FIXED},
+    {"searcher.bracket_rungs", kind_rung_counts, .min = 1, .max = RUNGS_MAX, .change = KEY_FIXED},
+    {"searcher.stop_once", kind_boolean, .change = KEY_FIXED},
+    {"searcher.population_size", kind_integer, .min = 1, .max = TRIALS_MAX, .change = KEY_FIXED},
+    {"searcher.num_rounds", kind_integer, .min = 1, .max = TRIALS_MAX, .change = KEY_FIXED},
+    {"searcher.length_per_round", kind_length_or_batches, .min = 1, .max = INT_MAX,
+     .change = KEY_FIXED},
+    {"searcher.replace_function.truncate_fraction", kind_fraction, .max = 50, .change = KEY_FIXED},
+    {"searcher.explore_function.resample_probability", kind_fraction, .max = 100,
+     .change = KEY_FIXED},
+    {"searcher.explore_function.perturb_factor", kind_fraction, .max = 100, .change = KEY_FIXED},
     {"searcher.source_checkpoint_uuid", kind_name, .change = KEY_FIXED},
     {"searcher.source_trial_id", kind_integer, .min = 1, .max = INT_MAX, .change = KEY_FIXED},
     {"searcher.source_run", kind_name, .change = KEY_FIXED},
@@ -94,6 +121,9 @@ const struct key config_keys[] = {
 
     {"resources.slots_per_node", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.slots_per_trial", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
+    {"resources.max_slots", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
+    {"resources.placement", kind_choice, "\"pack\"",
+     .choices = "pack spread strict_pack strict_spread", .change = KEY_FREE},
     {"resources.min_slots", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.cpus_per_slot", kind_integer, .min = 1, .max = SLOTS_MAX, .change = KEY_FREE},
     {"resources.interfaces", kind_interfaces, "[]", .change = KEY_FREE},

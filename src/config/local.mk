@@ -1,5 +1,6 @@
 noinst_LTLIBRARIES += src/config/libconfig.la
 src_config_libconfig_la_SOURCES = \
+	src/config/axes.c src/config/axes.h \
 	src/config/buffer.c src/config/buffer.h \
 	src/config/command.c src/config/command.h \
 	src/config/compare.c \
@@ -14,6 +15,7 @@ src_config_libconfig_la_SOURCES = \
 	src/config/policies.c src/config/policies.h \
 	src/config/program.c src/config/program.h \
 	src/config/scalar.c src/config/scalar.h \
+	src/config/search.c src/config/search.h \
 	src/config/shell.h \
 	src/config/shell_script.c \
 	src/config/shell_split.c \
@@ -48,3 +50,7 @@ tests_unit_config_space_LDADD = $(CONFIG_TEST_LIBS)
 UNIT_TESTS += tests/unit/config_yaml
 tests_unit_config_yaml_SOURCES = tests/unit/config_yaml.c $(CONFIG_TEST_SOURCES)
 tests_unit_config_yaml_LDADD = $(CONFIG_TEST_LIBS)
+
+UNIT_TESTS += tests/unit/search
+tests_unit_search_SOURCES = tests/unit/search.c
+tests_unit_search_LDADD = $(CONFIG_TEST_LIBS)

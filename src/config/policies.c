@@ -68,3 +68,18 @@ json_t *kind_log_policies(const struct key *key, const struct field *field, stru
     }
     return json_incref(policies);
 }
+
+json_t *kind_metric_patterns(const struct key *key, const struct field *field, struct error *err)
+{
+    if (!json_is_object(field->value))
+        return field_expect(field, err, "a map from a metric's name to a pattern");
+    json_auto_t *patterns = json_object();
+    const char *name;
+    json_t *unused;
+    json_object_foreach(field->value, name, unused) {
+        struct field member = field_member(field, name);
+        if (json_object_set_new(patterns, name, resolve_pattern(key, &member, err)) < 0)
+            return NULL;
+    }
+    return json_incref(patterns);
+}

@@ -1,4 +1,4 @@
-/* log_policies, and the regular expressions in a config. */
+/* The regular expressions in a config: log_policies and metric_patterns. */
 #ifndef CONFIG_POLICIES_H
 #define CONFIG_POLICIES_H
 
@@ -9,6 +9,7 @@
 
 /* Resolves to a list of {name, pattern, action}. */
 kind_resolver kind_log_policies;
+kind_resolver kind_metric_patterns;
 
 /* For lines of output, which need not be UTF-8. */
 pcre2_code *pattern_compile(const char *pattern, struct error *err);

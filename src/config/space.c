@@ -40,6 +40,10 @@ static int take_bounds(json_t *resolved, const struct field *field,
     if (take(resolved, field, "minval", check, err) < 0 ||
         take(resolved, field, "maxval", check, err) < 0)
         return -1;
+    struct field count = field_member(field, "count");
+    if (field_is_set(&count) &&
+        json_object_set_new(resolved, "count", field_integer(&count, 1, INT32_MAX, err)) < 0)
+        return -1;
     double width = json_double_at(resolved, "maxval") - json_double_at(resolved, "minval");
     /* Large integers that differ can be equal as doubles. */
     bool ordered =
@@ -139,9 +143,9 @@ static const struct type {
     json_t *(*draw)(const json_t *range, struct twister *random);
 } types[] = {
     {"const", "type val", resolve_const, draw_const},
-    {"int", "type minval maxval", resolve_int, draw_int},
-    {"double", "type minval maxval", resolve_double, draw_double},
-    {"log", "type base minval maxval", resolve_log, draw_log},
+    {"int", "type minval maxval count", resolve_int, draw_int},
+    {"double", "type minval maxval count", resolve_double, draw_double},
+    {"log", "type base minval maxval count", resolve_log, draw_log},
     {"categorical", "type vals", resolve_categorical, draw_categorical},
 };
 
@@ -210,19 +214,24 @@ static int by_name(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-json_t *space_sample(const json_t *space, struct twister *random)
+const char **space_sorted_names(const json_t *space)
 {
-    AUTO_FREE const char **names = xcalloc(json_object_size(space), sizeof *names);
+    const char **names = xcalloc(json_object_size(space) + 1, sizeof *names);
     size_t count = 0;
     const char *name;
     json_t *member;
     json_object_foreach((json_t *)space, name, member)
         names[count++] = name;
     qsort(names, count, sizeof *names, by_name);
+    return names;
+}
 
+json_t *space_sample(const json_t *space, struct twister *random)
+{
+    AUTO_FREE const char **names = space_sorted_names(space);
     json_t *values = json_object();
-    for (size_t i = 0; i < count; i++) {
-        member = json_object_get(space, names[i]);
+    for (size_t i = 0; names[i]; i++) {
+        const json_t *member = json_object_get(space, names[i]);
         const struct type *type = type_of(member);
         json_object_set_new(values, names[i],
                             type ? type->draw(member, random) : space_sample(member, random));

@@ -20,4 +20,7 @@ bool space_is_group(const json_t *member);
 /* Plain values with the names that every trial has, and no others. */
 json_t *space_outline(const json_t *space);
 
+/* The members of a group, ending with NULL. The caller frees the list. */
+const char **space_sorted_names(const json_t *space);
+
 #endif

@@ -1,4 +1,5 @@
 /* Agents that join, leave, are lost, or come over to a new leader; and nodes that are set aside. */
+#include "config/command.h"
 #include "control/internal.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -26,7 +27,11 @@ static json_t *choose_sizes(const struct controller *controller, const json_t *e
     int asked = controller->experiment->resources.slots_per_trial;
     int least = json_at(event, "least") ? json_int_at(event, "least")
                                         : controller->experiment->resources.min_slots;
-    int most = asked ? asked : least ? INT_MAX : slots;
+    int cap = controller->experiment->resources.max_slots;
+    int most = least ? INT_MAX : slots;
+    if (controller->experiment->is_search)
+        most = least ? least : command_least_slots(controller->experiment);
+    most = asked ? asked : cap && cap < most ? cap : most;
     return json_pack("{si si sb}", "least", least ? least : most, "most", most, "reruns",
                      json_at(event, "least") != NULL);
 }

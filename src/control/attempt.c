@@ -24,6 +24,10 @@ static bool find_origin(const struct controller *controller, const struct job *j
     else if (checkpoint)
         *origin = json_pack("{sO sO sO*}", "checkpoint", json_at(checkpoint, "name"), "step",
                             json_at(checkpoint, "step"), "metric", json_at(checkpoint, "metric"));
+    else if (json_at(job->trial->standing, "parent"))
+        *origin = json_pack("{sO sO sb si}", "parent", json_at(job->trial->standing, "parent"),
+                            "parent_checkpoint", json_at(job->trial->standing, "parent_checkpoint"),
+                            "foreign", true, "step", 0);
     else if (controller->source)
         *origin = json_pack("{sO sb si}", "path", controller->source, "foreign", true, "step", 0);
     return true;
@@ -35,6 +39,9 @@ void attempt_adopt(struct controller *controller, struct job *job)
     placement_mark(controller, slots, true);
     job->agents = placement_agents(controller, slots);
     job->awaited = json_copy(job->agents);
+    json_decref(job->last_slots);
+    job->last_slots = json_incref(job->trial->slots);
+    job->halted = false;
     job->killed = job->stopping = job->progressed = job->unstarted = job->adopted = false;
     job->fates = xcalloc(json_array_size(slots), 1);
     job->started_s = job->hang.active_s = controller->now_s;
@@ -53,21 +60,35 @@ static void check_fit(struct controller *controller, const struct job *job)
     AUTO_FREE char *reason = xformat("%s%strial %d needs %d slots, and has %d left to use",
                                      controller->last_loss ? controller->last_loss : "",
                                      controller->last_loss ? "; " : "", job->id, least, left);
-    stop_run(controller, reason, STOP_LOST);
+    controller->refused =
+        !controller->last_loss && !job->trial->avoided && !controller->state->set_aside;
+    if (controller->refused)
+        xappend(&reason, " under resources.placement and resources.max_slots");
+    stop_run(controller, reason, controller->refused ? STOP_FAILURE : STOP_LOST);
 }
 
 void attempt_try_start(struct controller *controller, struct job *job)
 {
     struct trial *trial = job->trial;
-    json_auto_t *slots =
-        controller->now_s < job->start_after_s ? NULL : placement_find(controller, trial);
+    json_auto_t *slots = controller->now_s < job->start_after_s || !search_may_start(controller)
+                             ? NULL
+                             : placement_find(controller, job);
     json_auto_t *origin = NULL;
-    if (!slots)
+    /* Slots that are busy will come free, so the question can wait for them. */
+    if (!slots && !controller->busy_slots)
         check_fit(controller, job);
     if (!slots || !find_origin(controller, job, slots, &origin))
         return;
     bool foreign = json_true_at(origin, "foreign");
-    if (origin && !foreign)
+    /* Where a program resumes by itself we do not know from which step, so all that it reported
+     * stands. */
+    bool carries_on =
+        controller->experiment->resumes_itself && !trial->uses_library && trial->attempts > 0;
+    json_int_t reports_before = carries_on && trial->validated_step > 0 ? trial->validated_step : 0;
+    json_auto_t *from_step = carries_on ? json_integer(trial->steps)
+                             : foreign  ? NULL
+                                        : json_incref(json_at(origin, "step"));
+    if (origin && !foreign && !(json_at(trial->standing, "level") && !job->last_slots))
         emit_say(controller, "trial %d continues from step %lld, in %s", trial->id,
                  (long long)json_int64_at(origin, "step"),
                  json_at(origin, "save") ? "memory" : "storage");
@@ -77,13 +98,17 @@ void attempt_try_start(struct controller *controller, struct job *job)
 
     emit_record(controller, "attempt_started",
                 json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
-                          "slots", slots, "from_step", foreign ? NULL : json_at(origin, "step"),
-                          "from_metric", json_at(origin, "metric")));
+                          "slots", slots, "from_step", from_step, "from_metric",
+                          json_at(origin, "metric")));
     attempt_adopt(controller, job);
-    json_auto_t *common = json_pack(
-        "{sO* sb si si sO sI si sO?}", "own", trial->own, "failed_early", job->failed_early,
-        "trial", trial->id, "attempt", trial->attempts, "hparams", trial->hparams, "seed",
-        (json_int_t)trial->seed, "restarts", trial->restarts, "origin", origin);
+    json_auto_t *common =
+        json_pack("{sI so* sb sO* sb si si sO sI si sO?}", "reports_before", reports_before,
+                  "overrides", search_overrides(controller, trial), "starts_over",
+                  controller->experiment->is_search && trial->attempts > 1 &&
+                      !trial->uses_library && !controller->experiment->resumes_itself,
+                  "own", trial->own, "failed_early", job->failed_early, "trial", trial->id,
+                  "attempt", trial->attempts, "hparams", trial->hparams, "seed",
+                  (json_int_t)trial->seed, "restarts", trial->restarts, "origin", origin);
     job->failed_early = false;
     placement_send_starts(controller, slots, common);
 }
@@ -224,15 +249,17 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
     int64_t step = json_int64_at(event, "step");
     double metric = json_double_at(event, "metric");
     /* A new leader is told again what the old one may have recorded. */
-    if (job->adopted && step <= job->trial->validated_step)
+    if ((job->adopted && step <= job->trial->validated_step) || !search_hears(job))
         return;
+    bool best = state_is_better(controller->state, metric, job->trial->best_metric);
     emit_record(controller, "validated",
-                json_pack("{si sI so}", "trial", job->id, "step", (json_int_t)step, "metric",
-                          json_from_double(metric)));
+                json_pack("{si sb sI so}", "trial", job->id, "best", best, "step", (json_int_t)step,
+                          "metric", json_from_double(metric)));
     struct save *save;
     DL_FOREACH(job->saves, save)
         if (save->step == step)
             save->metric = metric;
+    search_on_report(controller, job, event);
 }
 
 void attempt_clear(struct job *job)
@@ -256,8 +283,8 @@ static void end_attempt(struct controller *controller, struct job *job)
     if (failed) {
         verdict_close(job);
         restart_judge_failure(controller, job);
-    } else if (job->outcome == OUTCOME_COMPLETED) {
-        job->ending = PHASE_COMPLETED;
+    } else {
+        job->ending = search_ending(controller, job);
     }
     agents_judge_node(controller, job);
 
@@ -278,7 +305,7 @@ static void end_attempt(struct controller *controller, struct job *job)
     emit_command(controller, "forget", json_pack("{si}", "trial", job->id));
     attempt_clear(job);
     saves_close_attempt(controller, job);
-    if (job->outcome == OUTCOME_INTERRUPTED)
+    if (job->outcome == OUTCOME_INTERRUPTED && job->ending == PHASE_PENDING)
         restart_judge_interruption(controller, job);
 }
 

@@ -1,6 +1,7 @@
 /* The run as a whole: opening, creating and ending trials, stopping. */
+#include "config/space.h"
 #include "control/internal.h"
-#include "control/searcher.h"
+
 #include "util/alloc.h"
 #include "util/json.h"
 
@@ -25,6 +26,17 @@ void emit_record(struct controller *controller, const char *type, json_t *fields
     assert(applied == 0);
     (void)applied;
     json_array_append_new(controller->records, record);
+}
+
+void emit_together(struct controller *controller, size_t first)
+{
+    json_t *parts = json_array();
+    while (json_array_size(controller->records) > first) {
+        json_array_append(parts, json_array_get(controller->records, first));
+        json_array_remove(controller->records, first);
+    }
+    json_array_append_new(controller->records,
+                          json_pack("{ss so}", "type", "together", "records", parts));
 }
 
 void emit_command(struct controller *controller, const char *type, json_t *fields)
@@ -54,7 +66,7 @@ void emit_say(struct controller *controller, const char *format, ...)
     emit_command(controller, "say", json_pack("{so}", "text", json_from_message(text)));
 }
 
-static struct job *add_job(struct controller *controller, struct trial *trial)
+struct job *job_add(struct controller *controller, struct trial *trial)
 {
     struct job *job = xmalloc(sizeof *job);
     *job = (struct job){.id = trial->id, .trial = trial, .holders = json_object()};
@@ -68,6 +80,7 @@ static void remove_job(struct controller *controller, struct job *job)
     saves_free(job);
     attempt_clear(job);
     json_decref(job->holders);
+    json_decref(job->last_slots);
     free(job);
 }
 
@@ -75,7 +88,8 @@ static void remove_job(struct controller *controller, struct job *job)
 static bool has_only_to_end(const struct trial *trial)
 {
     return trial->phase == PHASE_PENDING && trial->ending != PHASE_PENDING &&
-           (trial->ending != PHASE_COMPLETED || trial->committed_save >= trial->last_save);
+           (trial->ending == PHASE_FAILED || trial->ending == PHASE_INVALID ||
+            trial->committed_save >= trial->last_save);
 }
 
 static void begin(struct controller *controller, const json_t *event)
@@ -83,6 +97,26 @@ static void begin(struct controller *controller, const json_t *event)
     twister_seed(&controller->random, controller->state->seed, controller->state->random_drawn);
     controller->source = json_incref(json_at(event, "source"));
     uploads_open(controller);
+    search_open(controller);
+    for (int id = 1;
+         id <= controller->state->trial_count && controller->experiment->keep.experiment_best; id++)
+        if (json_array_size(state_trial(controller->state, id)->checkpoints))
+            agent_set_add(controller->best_keepers, id);
+}
+
+/* A search goes on from where it was, unless it failed: then the user has probably mended
+ * something. */
+static bool reopens(const struct controller *controller, const struct trial *trial,
+                    enum phase phase, struct experiment_changes changes)
+{
+    if (phase <= PHASE_RUNNING || phase == PHASE_STOPPED)
+        return true;
+    if (!controller->experiment->is_search)
+        return phase == PHASE_FAILED || changes.refused || changes.extended;
+    bool fruitless =
+        phase == PHASE_FAILED || (phase == PHASE_COMPLETED && trial->validated_step < 0);
+    return (controller->state->phase == PHASE_FAILED && fruitless) ||
+           (phase == PHASE_COMPLETED && changes.extended);
 }
 
 static void on_open(struct controller *controller, const json_t *event)
@@ -92,28 +126,27 @@ static void on_open(struct controller *controller, const json_t *event)
     struct experiment_changes changes = {0};
     if (state->config)
         changes = experiment_compare(experiment, state->config);
-    AUTO_FREE char *changed = changes.refused;
     int64_t seed = experiment->seed >= 0 ? experiment->seed
                    : state->config       ? state->seed
                                          : json_int64_at(event, "seed");
     /* Trials first: after a crash between these records the config still shows what changed. */
-    struct run_state reseeded = *state;
-    reseeded.seed = (uint32_t)seed;
     for (int id = 1; id <= state->trial_count; id++) {
         struct trial *trial = state_trial(state, id);
-        bool finished = trial->phase == PHASE_COMPLETED || trial->phase == PHASE_INVALID;
-        if (finished && !changed && !changes.extended)
-            continue;
-        if (has_only_to_end(trial) && trial->ending == PHASE_COMPLETED && !changed &&
-            !changes.extended) {
-            add_job(controller, trial)->ending = PHASE_COMPLETED;
+        enum phase phase = has_only_to_end(trial) ? trial->ending : trial->phase;
+        if (!reopens(controller, trial, phase, changes)) {
+            if (phase != trial->phase)
+                job_add(controller, trial)->ending = phase;
             continue;
         }
-        json_t *hparams = changed ? controller->searcher->revise(&reseeded, experiment) : NULL;
+        twister_seed(&controller->random, (uint32_t)seed, 0);
+        json_t *hparams = changes.refused && !experiment->is_search
+                              ? space_sample(experiment->hyperparameters, &controller->random)
+                              : NULL;
         emit_record(controller, "trial_reopened",
-                    json_pack("{si so*}", "trial", id, "hparams", hparams));
-        add_job(controller, trial);
+                    json_pack("{si sb so*}", "trial", id, "opening", true, "hparams", hparams));
+        job_add(controller, trial);
     }
+    free(changes.refused);
     emit_record(controller, "run_opened",
                 json_pack("{sO* si sI so}", "id", state->id ? NULL : json_at(event, "id"), "epoch",
                           json_int_at(event, "epoch"), "seed", (json_int_t)seed, "config",
@@ -133,7 +166,7 @@ static void on_take_over(struct controller *controller, const json_t *event)
         struct trial *trial = state_trial(state, id);
         if (trial->phase > PHASE_RUNNING)
             continue;
-        struct job *job = add_job(controller, trial);
+        struct job *job = job_add(controller, trial);
         if (trial->phase == PHASE_RUNNING) {
             attempt_adopt(controller, job);
             job->adopted = true;
@@ -188,27 +221,11 @@ static void on_stop_trial(struct controller *controller, struct job *job, const 
 {
     (void)event;
     emit_say(controller, "stopping trial %d, as asked", job->id);
+    /* A search goes on without it, for good. */
+    if (controller->experiment->is_search)
+        search_judge(controller, job->trial, json_pack("{sb}", "stopped", true));
     job->withdrawn = true;
     attempt_interrupt(controller, job, false);
-}
-
-static bool create_trial(struct controller *controller)
-{
-    struct twister *random = &controller->random;
-    json_t *hparams =
-        controller->searcher->propose(controller->state, controller->experiment, random);
-    if (!hparams)
-        return false;
-    /* Determined draws a UUID here. Skipping as much gives its trial seeds. */
-    for (int word = 0; word < 4; word++)
-        twister_word(random);
-    json_int_t seed = (json_int_t)twister_up_to(random, INT32_MAX);
-    int id = controller->state->trial_count + 1;
-    emit_record(controller, "trial_created",
-                json_pack("{si so sI sI}", "trial", id, "hparams", hparams, "seed", seed,
-                          "random_drawn", (json_int_t)random->drawn));
-    add_job(controller, state_trial(controller->state, id));
-    return true;
 }
 
 static void end_trial(struct controller *controller, struct job *job)
@@ -216,13 +233,22 @@ static void end_trial(struct controller *controller, struct job *job)
     emit_record(controller, "trial_ended",
                 json_pack("{si ss}", "trial", job->id, "state", phase_name(job->ending)));
     saves_drop_all(controller, job);
-    retention_apply(controller, job->trial);
+    struct trial *trial = job->trial;
     remove_job(controller, job);
+    retention_apply(controller, trial);
+    search_on_trial_end(controller, trial);
 }
 
-static void end_run(struct controller *controller, bool work_is_left)
+static void end_run(struct controller *controller)
 {
     const struct run_state *state = controller->state;
+    for (int i = 0; i < state->trial_count && !controller->stop_reason; i++)
+        if (state->trials[i]->phase == PHASE_PAUSED)
+            search_retire(controller, state->trials[i]);
+    if (!controller->stop_reason)
+        search_give_up_if_hopeless(controller, true);
+    bool is_search = controller->experiment->is_search;
+    bool work_is_left = controller->stop_reason && (is_search || state->trial_count == 0);
     bool any_completed = false;
     for (int i = 0; i < state->trial_count; i++) {
         any_completed |= state->trials[i]->phase == PHASE_COMPLETED;
@@ -236,15 +262,18 @@ static void end_run(struct controller *controller, bool work_is_left)
                 json_pack("{ss ss so*}", "state", phase_name(phase), "cause",
                           stop_cause_name(controller->stop_cause), "reason",
                           reason ? json_from_message(reason) : NULL));
-    emit_command(
-        controller, "end",
-        json_pack("{si}", "not_uploaded", (int)json_array_size(controller->uploads.queue)));
+    emit_command(controller, "end",
+                 json_pack("{sb si}", "refused", controller->refused, "not_uploaded",
+                           (int)json_array_size(controller->uploads.queue)));
 }
 
 static void advance_job(struct controller *controller, struct job *job)
 {
     if (job->kill_at_s && controller->now_s >= job->kill_at_s)
         attempt_kill(controller, job);
+    if (!job->agents && job->ending == PHASE_PENDING &&
+        json_true_at(job->trial->standing, "stopped"))
+        job->ending = PHASE_COMPLETED;
     if (job->agents) {
         hangs_advance(controller, job);
         attempt_try_grow(controller, job);
@@ -264,16 +293,18 @@ static void advance(struct controller *controller)
 {
     if (!controller->state->sizes && !controller->stop_reason)
         return;
-    while (!controller->stop_reason && create_trial(controller))
-        continue;
-    struct job *job;
-    struct job *next;
-    HASH_ITER(hh, controller->jobs, job, next)
-        advance_job(controller, job);
+    for (bool again = true; again;) {
+        bool was_stopping = controller->stop_reason;
+        struct job *job;
+        struct job *next;
+        HASH_ITER(hh, controller->jobs, job, next)
+            advance_job(controller, job);
+        again = controller->stop_reason ? !was_stopping : search_step(controller);
+    }
     agents_advance(controller);
     uploads_advance(controller);
     if (!controller->jobs && uploads_are_over(controller))
-        end_run(controller, controller->state->trial_count == 0);
+        end_run(controller);
 }
 
 static const struct {
@@ -343,6 +374,8 @@ double controller_wake_time(const struct controller *controller)
 {
     double earliest_s =
         controller->uploads.after_s > controller->now_s ? controller->uploads.after_s : INFINITY;
+    if (search_deadline_s(controller) > controller->now_s)
+        earliest_s = fmin(earliest_s, search_deadline_s(controller));
     for (const struct job *job = controller->jobs; job; job = job->hh.next) {
         const double times_s[] = {job->write_after_s, job->kill_at_s, job->start_after_s,
                                   hangs_deadline_s(controller, job)};
@@ -363,8 +396,7 @@ struct controller *controller_create(struct run_state *state, const struct exper
     struct controller *controller = xcalloc(1, sizeof *controller);
     controller->state = state;
     controller->experiment = experiment;
-    controller->searcher = searcher_find(experiment->searcher.name);
-    assert(controller->searcher);
+    controller->best_keepers = json_object();
     controller->uploads.queue = json_array();
     controller->leaving = json_object();
     controller->suspects = json_object();
@@ -378,6 +410,8 @@ void controller_destroy(struct controller *controller)
     while (controller->jobs)
         remove_job(controller, controller->jobs);
     free(controller->stop_reason);
+    search_close(controller);
+    json_decref(controller->best_keepers);
     free(controller->slots);
     free(controller->first_slots);
     free(controller->last_loss);

@@ -2,23 +2,29 @@
  * I/O, clock or randomness of its own. Commit the records before carrying out the commands.
  *
  * Events from the leader:
- *   open {epoch, id, seed, source}   start or continue the run; `id` and `seed` are for a new one
- *   take_over {epoch, leader, source}   instead of that, from a leader that is gone
- *   agents {agents, least}   these have joined; they are numbered on from the last
- *   agents_ready {agents}, agent_lost {agent, reason}, stop {reason, cause, now}, stop_trial
- * {trial} committed {trial, save, error}, uploaded {error}, wake Events from the agents, all with
- * {agent}: rejoin {attempts}, stop {reason, cause, now}, written {trial, save, files, error} and
- * those that also have {trial, attempt}: library_used, code {code}, validated {step, metric},
- * own_checkpoints {ledger} saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name,
- * reason} activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
- *   worker_failed {rank, reason, stderr, verdict, primary, needed}
- *   stopping, stop_checks {checks}, group_ended {step, checks, killed, aborted}
+ * - open {epoch, id, seed, source}: start or continue the run; `id` and `seed` are for a new one
+ * - take_over {epoch, leader, source}: instead of that, from a leader that is gone
+ * - agents {agents, least}: these have joined; they are numbered on from the last
+ * - agents_ready {agents}, agent_lost {agent, reason}, stop {reason, cause, now}
+ * - stop_trial {trial}, committed {trial, save, error}, uploaded {error}, wake
+ *
+ * Events from the agents, all with {agent}:
+ * - rejoin {attempts}, stop {reason, cause, now}, written {trial, save, files, error}
+ *
+ * Those that also have {trial, attempt}:
+ * - library_used, code {code}, validated {step, metric, time, total}, own_checkpoints {ledger}
+ * - saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name, reason}
+ * - activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
+ * - worker_failed {rank, reason, stderr, verdict, primary, needed}
+ * - stopping, stop_checks {checks}, group_ended {step, checks, killed, aborted}
+ *
  * Commands to an agent, all with {to}:
  *   start {trial, attempt...}, and with those two: stop, stop_at {check}, kill, dump {force}
  *   write {trial, save, name}, hold {trial, through, saves}, end {status}
  * Commands to the leader:
  *   commit {trial, save, name, contents}, remove {trial, name}, upload {trial, name}
- *   forget {trial}, say {text}, end {not_uploaded}
+ *   forget {trial}, say {text}, tally {trial, ended, failed, planned, best, score}
+ *   end {refused, not_uploaded}
  */
 #ifndef CONTROL_CONTROLLER_H
 #define CONTROL_CONTROLLER_H

@@ -2,6 +2,7 @@
 #ifndef CONTROL_INTERNAL_H
 #define CONTROL_INTERNAL_H
 
+#include "config/search.h"
 #include "control/controller.h"
 #include "util/twister.h"
 
@@ -73,9 +74,11 @@ struct job {
     struct hang hang;
     bool stopping, progressed;
     int own_checkpoints; /* new ones, in this attempt */
-    bool withdrawn;      /* by the user: it is not started again */
-    bool adopted;        /* from an earlier leader */
-    bool unstarted;      /* one of its agents never got the command */
+    json_t *last_slots;
+    bool halted;    /* by its searcher, in this attempt */
+    bool withdrawn; /* by the user: it is not started again */
+    bool adopted;   /* from an earlier leader */
+    bool unstarted; /* one of its agents never got the command */
     char *cancelling_policy;
     int instant_failures;
     double start_after_s;
@@ -100,16 +103,27 @@ struct uploads {
     double after_s;
 };
 
+struct search {
+    const struct searcher *searcher;
+    void *index; /* the searcher's own */
+    struct search_plan plan;
+    int completed, failed, invalid;
+    bool any_metric, expects_metric;
+    const struct trial *best; /* of those that have ended */
+};
+
 struct controller {
     struct run_state *state;
     const struct experiment *experiment;
-    const struct searcher *searcher;
+    struct search search;
     struct twister random;
 
     struct slot *slots;
-    int slot_count, free_slots, away_slots;
+    int slot_count, free_slots, away_slots, busy_slots;
     int *first_slots; /* of each agent */
     json_t *leaving;
+    json_t *best_keepers; /* the trials that keep a checkpoint only for save_experiment_best */
+    bool refused;         /* the config cannot work in this allocation */
     char *last_loss;
     json_t *suspects; /* by host: the trials that have failed there since its last success */
     int successes;
@@ -129,6 +143,9 @@ struct controller {
 void emit_record(struct controller *controller, const char *type, json_t *fields);
 void emit_command(struct controller *controller, const char *type, json_t *fields);
 void emit_to(struct controller *controller, const json_t *agents, const char *type, json_t *fields);
+/* Makes the records from index `first` on one record, so that all or none of them survive. */
+void emit_together(struct controller *controller, size_t first);
+struct job *job_add(struct controller *controller, struct trial *trial);
 void emit_say(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
 void stop_run(struct controller *controller, const char *reason, enum stop_cause cause);
 
@@ -168,14 +185,36 @@ bool agent_set_remove(json_t *set, int agent);
 /* placement.c */
 void placement_add_agent(struct controller *controller, int agent, enum presence presence);
 void placement_set_presence(struct controller *controller, int agent, enum presence presence);
-/* The slots that the trial could use: free ones, or with `ever`, all that are not gone. */
-int placement_count(const struct controller *controller, const struct trial *trial, bool ever);
-/* As many as the trial may have; NULL if that would be too few. */
-json_t *placement_find(const struct controller *controller, const struct trial *trial);
 void placement_mark(struct controller *controller, const json_t *slots, bool busy);
 json_t *placement_agents(const struct controller *controller, const json_t *slots);
 void placement_send_starts(struct controller *controller, const json_t *slots,
                            const json_t *common);
+
+/* packing.c */
+bool placement_has_room(const struct controller *controller, int slots);
+/* The most slots that the trial could have: of the free ones, or with `ever`, of all not gone. */
+int placement_count(const struct controller *controller, const struct trial *trial, bool ever);
+/* As many as the trial may have; NULL if that would be too few. */
+json_t *placement_find(const struct controller *controller, const struct job *job);
+
+/* search.c */
+void search_open(struct controller *controller);
+void search_close(struct controller *controller);
+/* Lets the searcher do one thing, if there is room; returns whether it did. */
+bool search_step(struct controller *controller);
+bool search_may_start(const struct controller *controller);
+bool search_hears(const struct job *job);
+void search_on_report(struct controller *controller, struct job *job, const json_t *event);
+void search_on_trial_end(struct controller *controller, struct trial *trial);
+/* Takes `changes` to its standing. */
+void search_judge(struct controller *controller, struct trial *trial, json_t *changes);
+void search_retire(struct controller *controller, struct trial *trial);
+void search_give_up_if_hopeless(struct controller *controller, bool at_end);
+/* How a trial ends whose attempt has not failed; PENDING if it goes on. */
+enum phase search_ending(const struct controller *controller, const struct job *job);
+int64_t search_pause_at(const struct controller *controller, const struct trial *trial);
+json_t *search_overrides(const struct controller *controller, const struct trial *trial);
+double search_deadline_s(const struct controller *controller);
 
 /* attempt.c */
 void attempt_try_start(struct controller *controller, struct job *job);

@@ -1,17 +1,17 @@
-/* Which slots an attempt gets, and how its ranks lie on them. */
+/* The slots, and how an attempt's ranks lie on those that it got. */
 #include "control/internal.h"
 #include "util/alloc.h"
 #include "util/json.h"
 
 #include <stdio.h>
 
-struct key {
+struct agent_key {
     char text[16];
 };
 
-static struct key key_of(int agent)
+static struct agent_key key_of(int agent)
 {
-    struct key key;
+    struct agent_key key;
     snprintf(key.text, sizeof key.text, "%d", agent);
     return key;
 }
@@ -34,6 +34,7 @@ bool agent_set_remove(json_t *set, int agent)
 static void count_slot(struct controller *controller, const struct slot *slot, int change)
 {
     controller->free_slots += slot->presence == SLOT_HERE && !slot->busy ? change : 0;
+    controller->busy_slots += slot->busy ? change : 0;
     controller->away_slots += slot->presence == SLOT_AWAY ? change : 0;
 }
 
@@ -60,55 +61,6 @@ void placement_set_presence(struct controller *controller, int agent, enum prese
         slot->presence = presence;
         count_slot(controller, slot, 1);
     }
-}
-
-static bool suits(const struct controller *controller, const struct trial *trial,
-                  const struct slot *slot, bool ever)
-{
-    if (ever ? slot->presence == SLOT_GONE : slot->presence != SLOT_HERE || slot->busy)
-        return false;
-    const json_t *set_aside = controller->state->set_aside;
-    if (!trial->avoided && !set_aside)
-        return true;
-    const char *host = host_of(controller, slot->agent);
-    return !json_object_get(trial->avoided, host) && !json_object_get(set_aside, host);
-}
-
-int placement_count(const struct controller *controller, const struct trial *trial, bool ever)
-{
-    int count = 0;
-    for (int i = 0; i < controller->slot_count; i++)
-        count += suits(controller, trial, &controller->slots[i], ever);
-    return count;
-}
-
-static int by_node(const void *left, const void *right, void *context)
-{
-    const struct slot *slots = context;
-    int a = *(const int *)left;
-    int b = *(const int *)right;
-    return slots[a].node != slots[b].node ? slots[a].node - slots[b].node : a - b;
-}
-
-json_t *placement_find(const struct controller *controller, const struct trial *trial)
-{
-    int least = json_int_at(controller->state->sizes, "least");
-    int most = json_int_at(controller->state->sizes, "most");
-    /* Starting small now would mean a restart as soon as the rest are back. */
-    if (controller->free_slots < least || (controller->free_slots < most && controller->away_slots))
-        return NULL;
-    AUTO_FREE int *candidates = xcalloc((size_t)controller->slot_count, sizeof *candidates);
-    int found = 0;
-    for (int i = 0; i < controller->slot_count; i++)
-        if (suits(controller, trial, &controller->slots[i], false))
-            candidates[found++] = i;
-    if (found < least)
-        return NULL;
-    qsort_r(candidates, (size_t)found, sizeof *candidates, by_node, controller->slots);
-    json_t *slots = json_array();
-    for (int i = 0; i < found && i < most; i++)
-        json_array_append_new(slots, json_integer(candidates[i]));
-    return slots;
 }
 
 static struct slot *slot_of(const struct controller *controller, const json_t *slots, size_t rank)

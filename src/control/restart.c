@@ -15,10 +15,16 @@ const char CONTROLLER_RERUN_ADVICE[] =
     "checkpoints, add `resume: self` to the config, or else `resume: {from: GLOB, args: [...]}`; "
     "to rerun it regardless, set `max_restarts`";
 
-bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment)
+static bool may_retry(const struct trial *trial, const struct experiment *experiment)
 {
     return trial->attempts == 0 || trial->uses_library || experiment->resumes_itself ||
            (experiment->max_restarts_given && experiment->max_restarts > 0);
+}
+
+/* A search's trial can start over in an empty directory. */
+bool controller_may_rerun(const struct trial *trial, const struct experiment *experiment)
+{
+    return may_retry(trial, experiment) || experiment->is_search;
 }
 
 bool restart_may_move(const struct controller *controller, const struct trial *trial)
@@ -76,12 +82,13 @@ void restart_judge_failure(struct controller *controller, struct job *job)
     if (job->outcome == OUTCOME_INVALID) {
         emit_say(controller, "trial %d has invalid hyperparameters: %s", job->id,
                  json_text_at(job->failure, "reason"));
-    } else if (job->outcome == OUTCOME_BAD_INPUT || experiment->max_restarts == 0) {
+    } else if (job->outcome == OUTCOME_BAD_INPUT || experiment->max_restarts == 0 ||
+               (experiment->is_search && !may_retry(job->trial, experiment))) {
         emit_say(controller, "trial %d failed: %s", job->id, what);
     } else if (job->cancelling_policy) {
         emit_say(controller, "trial %d failed: %s\nIt is not restarted, by the log policy %s.",
                  job->id, what, job->cancelling_policy);
-    } else if (!controller_may_rerun(job->trial, experiment)) {
+    } else if (!may_retry(job->trial, experiment)) {
         emit_say(controller, "trial %d failed: %s\nIt is not restarted: %s.", job->id, what,
                  CONTROLLER_RERUN_ADVICE);
     } else if (used >= experiment->max_restarts) {

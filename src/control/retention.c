@@ -39,6 +39,8 @@ static bool is_among_best(const struct controller *controller, const struct tria
         size_t earlier = id == trial->id ? index : id < trial->id ? SIZE_MAX : 0;
         better += count_better(state, state_trial(state, id), metric, earlier, of_run);
     }
+    if (better < of_run)
+        agent_set_add(controller->best_keepers, trial->id);
     return better < of_run;
 }
 
@@ -49,9 +51,22 @@ static bool awaits_validation(const struct trial *trial, const json_t *checkpoin
            step > trial->validated_step && step >= trial->steps - trial->validation_lag;
 }
 
-void retention_apply(struct controller *controller, struct trial *trial)
+static bool is_an_origin(const struct controller *controller, const struct trial *trial,
+                         const json_t *checkpoint)
+{
+    for (const struct job *job = controller->jobs; job; job = job->hh.next)
+        if (json_int_at(job->trial->standing, "parent") == trial->id &&
+            !trial_latest_checkpoint(job->trial) &&
+            json_text_is(checkpoint, "name",
+                         json_text_at(job->trial->standing, "parent_checkpoint")))
+            return true;
+    return false;
+}
+
+static void thin_out(struct controller *controller, struct trial *trial)
 {
     int latest = controller->experiment->keep.trial_latest;
+    agent_set_remove(controller->best_keepers, trial->id);
     if (trial->phase != PHASE_COMPLETED && latest < UNFINISHED_KEEPS)
         latest = UNFINISHED_KEEPS;
     for (size_t index = json_array_size(trial->checkpoints); index-- > 0;) {
@@ -59,11 +74,25 @@ void retention_apply(struct controller *controller, struct trial *trial)
         /* One that awaits its upload does not count yet, so the object store never has too few. */
         if (json_true_at(checkpoint, "damaged") || uploads_is_pending(controller, checkpoint) ||
             latest-- > 0 || awaits_validation(trial, checkpoint) ||
-            is_among_best(controller, trial, index))
+            is_an_origin(controller, trial, checkpoint) || is_among_best(controller, trial, index))
             continue;
         json_t *which =
             json_pack("{si sO}", "trial", trial->id, "name", json_at(checkpoint, "name"));
         emit_record(controller, "checkpoint_removed", json_copy(which));
         emit_command(controller, "remove", which);
     }
+}
+
+void retention_apply(struct controller *controller, struct trial *trial)
+{
+    /* This trial's checkpoints may have displaced theirs. */
+    json_auto_t *others = json_copy(controller->best_keepers);
+    const char *key;
+    json_t *id;
+    thin_out(controller, trial);
+    json_object_foreach(others, key, id)
+        thin_out(controller, state_trial(controller->state, (int)json_integer_value(id)));
+    struct trial *parent = state_trial(controller->state, json_int_at(trial->standing, "parent"));
+    if (parent)
+        thin_out(controller, parent);
 }

@@ -248,7 +248,8 @@ void saves_lose_agent(struct controller *controller, struct job *job, int agent)
         if (!agent_set_has(save->agents, agent) || save->stage == SAVE_COMMITTING)
             continue;
         /* A trial whose last save is gone has that stretch to train again. */
-        if (save->stage != SAVE_DURABLE && job->ending == PHASE_COMPLETED)
+        if (save->stage != SAVE_DURABLE &&
+            (job->ending == PHASE_COMPLETED || job->ending == PHASE_PAUSED))
             job->ending = PHASE_PENDING;
         if (save->stage != SAVE_DURABLE && save->number > save_number(job->trial->attempts, 0))
             attempt_interrupt(controller, job, true);

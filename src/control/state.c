@@ -7,8 +7,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-static const char *const PHASE_NAMES[] = {"pending", "running", "completed",
-                                          "failed",  "stopped", "invalid"};
+static const char *const PHASE_NAMES[] = {"pending", "running", "completed", "failed",
+                                          "stopped", "invalid", "paused"};
 
 const char *phase_name(enum phase phase)
 {
@@ -73,6 +73,7 @@ void state_destroy(struct run_state *state)
         json_decref(trial->slots);
         json_decref(trial->failure);
         json_decref(trial->own);
+        json_decref(trial->standing);
         json_decref(trial->avoided);
         json_decref(trial->code);
         json_decref(trial->rollbacks);
@@ -110,6 +111,8 @@ static void add_trial(struct run_state *state, const json_t *from)
         .slots = json_incref(json_at(from, "slots")),
         .failure = json_incref(json_at(from, "failure")),
         .own = json_incref(json_at(from, "own")),
+        .standing = json_incref(json_at(from, "standing")),
+        .best_metric = json_double_at(from, "best_metric"),
         .size = json_int_at(from, "size"),
         .avoided = json_incref(json_at(from, "avoided")),
         .ending = phase_in(json_at(from, "ending")),
@@ -135,11 +138,12 @@ static json_t *trial_snapshot(const struct trial *trial)
                   trial->hparams, "seed", (json_int_t)trial->seed, "uses_library",
                   trial->uses_library, "attempts", trial->attempts, "restarts", trial->restarts,
                   "budget_used", trial->budget_used, "size", trial->size);
-    json_object_update_new(all, json_pack("{sO* sO* sO* sO* sO* so so}", "slots", trial->slots,
-                                          "failure", trial->failure, "own", trial->own, "code",
-                                          trial->code, "avoided", trial->avoided, "rollbacks",
-                                          json_copy(trial->rollbacks), "checkpoints",
-                                          json_copy(trial->checkpoints)));
+    json_object_update_new(
+        all, json_pack("{sO* so sO* sO* sO* sO* sO* so so}", "standing", trial->standing,
+                       "best_metric", json_from_double(trial->best_metric), "slots", trial->slots,
+                       "failure", trial->failure, "own", trial->own, "code", trial->code, "avoided",
+                       trial->avoided, "rollbacks", json_copy(trial->rollbacks), "checkpoints",
+                       json_copy(trial->checkpoints)));
     json_object_update_new(
         all, json_pack("{sI sI sI sI sI so s{ss sI}}", "steps", (json_int_t)trial->steps,
                        "origin_step", (json_int_t)trial->origin_step, "validated_step",
@@ -161,10 +165,11 @@ json_t *state_snapshot(const struct run_state *state)
                   state->id, "reason", state->reason, "cause", stop_cause_name(state->stop_cause),
                   "opened", state->opened, "epoch", state->epoch, "leader", state->leader, "gained",
                   state->gained, "barren_starts", state->barren_starts);
-    json_object_update_new(all, json_pack("{sO* sI sI sO* sO* so so}", "config", state->config,
-                                          "seed", (json_int_t)state->seed, "random_drawn",
-                                          (json_int_t)state->random_drawn, "sizes", state->sizes,
-                                          "set_aside", state->set_aside, "agents",
+    json_object_update_new(all, json_pack("{sf sf sO* sI sI sO* sO* so so}", "clock_s",
+                                          state->clock_s, "spent_s", state->spent_s, "config",
+                                          state->config, "seed", (json_int_t)state->seed,
+                                          "random_drawn", (json_int_t)state->random_drawn, "sizes",
+                                          state->sizes, "set_aside", state->set_aside, "agents",
                                           json_copy(state->agents), "trials", trials));
     return all;
 }
@@ -237,6 +242,8 @@ static void snapshot(struct run_state *state, const json_t *record)
     run_ended(state, from);
     agents_joined(state, from);
     state->opened = json_int_at(from, "opened");
+    state->clock_s = json_number_value(json_at(from, "clock_s"));
+    state->spent_s = json_number_value(json_at(from, "spent_s"));
     state->gained = json_true_at(from, "gained");
     state->barren_starts = json_int_at(from, "barren_starts");
     replace(&state->set_aside, json_at(from, "set_aside"));
@@ -301,6 +308,8 @@ static void attempt_started(struct trial *trial, const json_t *record)
         trial->metric = json_double_at(record, "from_metric");
         trial->validated_step = isnan(trial->metric) ? -1 : from_step;
     }
+    if (from_step < 0)
+        trial->best_metric = NAN;
     if (trial->attempts == 1)
         return;
     size_t count;
@@ -343,6 +352,11 @@ static void own_checkpoints(struct trial *trial, const json_t *record)
     replace(&trial->own, json_at(record, "ledger"));
 }
 
+static void trial_judged(struct trial *trial, const json_t *record)
+{
+    replace(&trial->standing, json_at(record, "standing"));
+}
+
 static void attempt_code(struct trial *trial, const json_t *record)
 {
     replace(&trial->code, json_at(record, "code"));
@@ -358,6 +372,8 @@ static void validated(struct trial *trial, const json_t *record)
 {
     trial->validated_step = json_int64_at(record, "step");
     trial->metric = json_double_at(record, "metric");
+    if (json_true_at(record, "best"))
+        trial->best_metric = trial->metric;
     reach_step(trial, record);
     if (trial->steps - trial->validated_step > trial->validation_lag)
         trial->validation_lag = trial->steps - trial->validated_step;
@@ -419,6 +435,7 @@ static const struct {
     {"agent_lost", .to_run = agent_lost},
     {"trial_created", .to_run = trial_created},
     {"trial_reopened", .to_trial = trial_reopened},
+    {"trial_judged", .to_trial = trial_judged},
     {"trial_ended", .to_trial = trial_ended},
     {"attempt_started", .to_trial = attempt_started},
     {"attempt_ended", .to_trial = attempt_ended},
@@ -439,9 +456,27 @@ static bool is_gain(const json_t *record)
            (json_text_is(record, "type", "trial_ended") && phase_in(record) != PHASE_STOPPED);
 }
 
+static void keep_time(struct run_state *state, const json_t *record)
+{
+    double now_s = json_double_at(record, "time");
+    /* The records that open a run come after a time when it was not running. */
+    bool opening = json_text_is(record, "type", "run_opened") || json_true_at(record, "opening");
+    if (state->phase == PHASE_RUNNING && !opening && now_s > state->clock_s)
+        state->spent_s += now_s - state->clock_s;
+    if (!isnan(now_s))
+        state->clock_s = now_s;
+}
+
 int state_apply(void *state, const json_t *record, struct error *err)
 {
     const char *type = json_text_at(record, "type");
+    if (strcmp(type, "together") == 0) {
+        JSON_EACH(part, json_at(record, "records"))
+            if (state_apply(state, part, err) < 0)
+                return -1;
+        return 0;
+    }
+    keep_time(state, record);
     for (size_t i = 0; i < COUNT_OF(RECORDS); i++) {
         if (strcmp(type, RECORDS[i].type) != 0)
             continue;
@@ -456,22 +491,6 @@ int state_apply(void *state, const json_t *record, struct error *err)
         return 0;
     }
     return error_set(err, "this dettrain does not know records of type \"%s\"", type);
-}
-
-bool state_is_better(const struct run_state *state, double a, double b)
-{
-    if (isnan(a) || isnan(b))
-        return !isnan(a);
-    return json_true_at(state->config, "searcher.smaller_is_better") ? a < b : a > b;
-}
-
-const struct trial *state_best_trial(const struct run_state *state)
-{
-    const struct trial *best = NULL;
-    for (int i = 0; i < state->trial_count; i++)
-        if (state_is_better(state, state->trials[i]->metric, best ? best->metric : NAN))
-            best = state->trials[i];
-    return best;
 }
 
 char *state_checkpoint_uuid(const struct run_state *state, const struct trial *trial,

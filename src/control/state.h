@@ -8,7 +8,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-/* A run is never PENDING once it has been opened, and never INVALID. */
+/* A run is never PENDING once it has been opened, and never INVALID or PAUSED. */
 enum phase {
     PHASE_PENDING,
     PHASE_RUNNING,
@@ -16,6 +16,7 @@ enum phase {
     PHASE_FAILED,
     PHASE_STOPPED,
     PHASE_INVALID,
+    PHASE_PAUSED, /* at a rung or after a round, until its searcher says more */
 };
 
 const char *phase_name(enum phase phase);
@@ -39,6 +40,7 @@ struct trial {
     json_t *hparams;
     uint32_t seed;
     bool uses_library;
+    json_t *standing; /* its searcher's decisions: see searcher.h. Or NULL */
 
     int attempts;
     int restarts;
@@ -59,6 +61,7 @@ struct trial {
     int64_t validation_lag; /* the most steps by which a validation has trailed the training */
     int64_t validated_step; /* -1 if none */
     double metric;          /* of that validation */
+    double best_metric;
 };
 
 struct run_state {
@@ -71,8 +74,9 @@ struct run_state {
     json_t *sizes;     /* {least, most, reruns}: of a trial, once the first agents have joined */
     json_t *set_aside; /* hosts, as keys; or NULL */
     enum stop_cause stop_cause;
-    bool gained;       /* a checkpoint or a trial, since it was last opened */
-    int barren_starts; /* in a row before this one, that gained nothing */
+    double clock_s, spent_s; /* the time of the last record, and how long it had run by then */
+    bool gained;             /* a checkpoint or a trial, since it was last opened */
+    int barren_starts;       /* in a row before this one, that gained nothing */
     uint32_t seed;
     uint64_t random_drawn;
     json_t
@@ -97,6 +101,18 @@ struct trial *state_trial(const struct run_state *state, int id);
 /* Whether `a` is a better value of the searcher's metric than `b`. NaN is the worst. */
 bool state_is_better(const struct run_state *state, double a, double b);
 
+/* What ranks the trial, by searcher.score. NaN if it has none. */
+double state_score(const struct run_state *state, const struct trial *trial);
+
+/* The trials with the same hyperparameters as one, under searcher.repeats; else just that one. */
+struct point {
+    int first, trials, scored;
+    double mean, deviation;
+};
+
+struct point state_point_of(const struct run_state *state, const struct trial *trial);
+
+/* The best of the best point. NULL if none has a score. */
 const struct trial *state_best_trial(const struct run_state *state);
 
 /* The caller frees it. */

@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     DEFAULT_HIDDEN_LAYERS = 2,
@@ -75,9 +76,17 @@ static int read_set(struct dataset *set, const struct dettrain_value *data, cons
     return dataset_read(set, *features, labels);
 }
 
+static bool is_empty(const struct dettrain_value *value)
+{
+    char *text = dettrain_to_json(value);
+    bool empty = text && (strcmp(text, "{}") == 0 || strcmp(text, "null") == 0);
+    free(text);
+    return empty;
+}
+
 static int load_data(struct mlp *mlp, const struct dettrain_value *data)
 {
-    if (!dettrain_get(data, "train") && !dettrain_get(data, "validation")) {
+    if (is_empty(data)) {
         if (mlp->info->rank == 0)
             fputs("dettrain-mlp: there is no data.train: training on generated points\n", stderr);
         if (dataset_generate(&mlp->training, GENERATED_TRAINING_RECORDS, 0) < 0)

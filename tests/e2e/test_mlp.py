@@ -190,6 +190,11 @@ def test_a_bad_file_is_named_once_and_not_retried(experiment, dettrain):
     assert dettrain.status("run")["trials"][0]["restarts"] == 0
 
 
+def test_misnamed_data_is_not_replaced_by_generated_points(experiment):
+    experiment.config["data"] = {"training": experiment.config["data"]["train"]}
+    assert "data.train must be" in experiment.start("run", 1).wait(1).stderr
+
+
 def test_the_two_sets_must_have_the_same_features(experiment):
     file = experiment.config["data"]["validation"]["features"]
     np.save(file, np.load(file)[:, :20].copy())

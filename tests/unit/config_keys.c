@@ -112,7 +112,7 @@ static const struct {
     {"timeouts: {xyz: 1}", "the keys here are rendezvous, node, hang, exit_barrier, shutdown"},
     {"data: &a\n  nodes: 1\ntimeouts:\n  <<: *a", ":2: timeouts.nodes is an unknown key"},
     {"searcher: single", ":1: searcher must be a map with keys such as name, metric"},
-    {"searcher: {name: best}", "searcher.name must be single, not the text \"best\""},
+    {"searcher: {name: best}", "searcher.name must be one of single, random"},
     {"searcher: {smaller_is_better: no}", "must be true or false, not the text \"no\""},
     {"searcher: {max_length: 0}", "must be an integer of at least 1, not 0"},
     {"searcher: {max_length: {epoch: 1}}", "did you mean epochs?"},
