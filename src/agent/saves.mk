@@ -8,6 +8,6 @@ src_agent_libagent_la_SOURCES += \
 src_store_libstore_la_SOURCES += src/store/parts.c src/store/parts.h
 
 src_format_libformat_la_SOURCES += \
-	src/format/checksum.c src/format/checksum.h \
+	src/format/checksum.c src/format/checksum.h src/format/checksum_avx2.c \
 	src/format/part.c src/format/part.h \
 	src/format/text.c src/format/text.h

@@ -21,6 +21,12 @@ struct checksum *checksum_create(void)
 
 void checksum_add(struct checksum *checksum, const void *bytes, size_t size)
 {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        checksum_add_avx2(checksum, bytes, size);
+        return;
+    }
+#endif
     if (bytes)
         XXH3_64bits_update(&checksum->state, bytes, size);
 }

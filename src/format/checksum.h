@@ -17,4 +17,7 @@ void checksum_add(struct checksum *checksum, const void *bytes, size_t size);
 uint64_t checksum_take(struct checksum *checksum);
 void checksum_take_text(struct checksum *checksum, checksum_text text);
 
+/* For checksum_add. */
+void checksum_add_avx2(struct checksum *checksum, const void *bytes, size_t size);
+
 #endif
