@@ -1,7 +1,9 @@
 """Agents, nodes and leaders that die, pause, are cut off, join and come back."""
 
 import os
+import re
 import signal
+import sys
 
 import pytest
 
@@ -15,6 +17,13 @@ SRUN = ("srun", "--no-kill", "--kill-on-bad-exit=0", "--wait=0")
 SOON = {"node": "4s"}
 NEVER = {"node": "1h"}
 ELASTIC = {"min_slots": 1, "slots_per_node": 1}
+
+# The forks of one head share its hash seed.
+NEW_RANK = """
+import os, signal, tool
+print(f"head {abs(hash('seed'))}: rank {os.environ['RANK']} of {os.environ['WORLD_SIZE']}")
+signal.pause()
+"""
 
 
 @pytest.fixture
@@ -57,6 +66,21 @@ def test_closed_links_are_noticed_at_once_and_cost_no_restart(shell, walk):
     agents[0].wait()
     assert walk.trial()["restarts"] == 0
     walk.assert_whole()
+
+
+@pytest.mark.parametrize(("head", "heads"), [("", 1), ("RANK = os.environ['RANK']", 2)])
+def test_a_new_rank_is_warm_unless_the_imports_read_the_old_one(dettrain, shell, head, heads):
+    shell.write("tool.py", f"import os\n{head}\n")
+    shell.write("train.py", NEW_RANK)
+    config = {"command": [sys.executable, "train.py"], "resume": "self", "resources": ELASTIC}
+    leader = dettrain.start(dettrain.config(config), "-o", "run")
+    leader.wait_for_output("rank 0 of 1")
+    guest = dettrain.start("join", "run")
+    guest.wait_for_output("rank 1 of 2")
+    leader.send_signal(signal.SIGKILL)
+    guest.wait_for_output("rank 0 of 1")
+    assert len(set(re.findall(r"head (\d+)", guest.stdout))) == heads
+    assert ("RANK has changed" in guest.stderr) == (heads == 2)
 
 
 def test_a_leader_that_was_paused_changes_nothing_and_joins_again(shell, walk, tmp_path):

@@ -88,6 +88,14 @@ def test_exit_barrier_ends_a_rank_that_outstays_the_others(dettrain):
     assert dettrain.status("run")["trials"][0]["failure"]["rank"] == 1
 
 
+def test_a_rank_that_exits_while_others_wait_for_it_fails_the_attempt(dettrain, worker):
+    command = f"[ $RANK = 1 ] || exec {worker('walker')}"
+    config = {"command": command, "resources": THREE, "max_restarts": 0}
+    process = dettrain.run(dettrain.config(config), "-o", "run", status=1)
+    assert "while other ranks wait for it in a collective" in process.stderr
+    assert dettrain.status("run")["trials"][0]["failure"]["rank"] == 1
+
+
 def test_by_default_a_quiet_rank_may_outstay_the_others(dettrain):
     config = {
         "command": "[ $RANK != 0 ] || { sleep 3; echo saved; }",
