@@ -377,8 +377,8 @@ double controller_wake_time(const struct controller *controller)
     if (search_deadline_s(controller) > controller->now_s)
         earliest_s = fmin(earliest_s, search_deadline_s(controller));
     for (const struct job *job = controller->jobs; job; job = job->hh.next) {
-        const double times_s[] = {job->write_after_s, job->kill_at_s, job->start_after_s,
-                                  hangs_deadline_s(controller, job)};
+        const double times_s[] = {job->write_after_s, job->rested_s, job->kill_at_s,
+                                  job->start_after_s, hangs_deadline_s(controller, job)};
         for (size_t i = 0; i < COUNT_OF(times_s); i++)
             if (times_s[i] > controller->now_s)
                 earliest_s = fmin(earliest_s, times_s[i]);

@@ -90,8 +90,9 @@ struct job {
     struct save *saves; /* oldest first */
     json_t *holders;    /* agents that may hold any of them, by id */
     int64_t settled_through;
+    int64_t writes;
     int write_failures;
-    double write_after_s, written_s;
+    double write_after_s, written_s, rested_s;
 
     UT_hash_handle hh;
 };

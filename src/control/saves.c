@@ -16,6 +16,11 @@ enum { WRITE_TRIES_MAX = 5 };
 enum { UPLOADS_BEHIND = 4 };
 static const double PERIOD_WHILE_BEHIND_S = 600;
 
+/* Writing takes cores from training, and a restart reads memory. So once a trial has shown that it
+ * saves often, storage rests between its periodic saves. */
+enum { WRITES_WITHOUT_REST = 8 };
+static const double REST_S = 3;
+
 static struct save *find(const struct job *job, const json_t *event)
 {
     struct save *save;
@@ -162,7 +167,11 @@ void saves_advance(struct controller *controller, struct job *job)
         json_array_size(controller->uploads.queue) >= UPLOADS_BEHIND &&
         controller->now_s < job->written_s + PERIOD_WHILE_BEHIND_S)
         return;
+    if (!chosen->keep && job->agents && controller->now_s < job->rested_s)
+        return;
     job->written_s = controller->now_s;
+    if (++job->writes >= WRITES_WITHOUT_REST)
+        job->rested_s = controller->now_s + REST_S;
     enter(chosen, SAVE_WRITING);
     json_decref(chosen->files);
     chosen->files = json_array();
