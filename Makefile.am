@@ -45,4 +45,5 @@ include src/client/local.mk
 include src/train/local.mk
 include src/mlp/local.mk
 include tests/local.mk
+include tests/sim/local.mk
 include contrib/local.mk

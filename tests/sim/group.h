@@ -38,7 +38,7 @@ struct group {
 
     /* The workers'. */
     enum worker_state state;
-    int step, saved_step, saves, checks;
+    int length, step, saved_step, saves, checks;
     json_t *reports; /* that the agent has yet to read */
     struct timer reader, lease;
 

@@ -72,17 +72,27 @@ static json_t **path_between(int from, int to)
     return path;
 }
 
+static void take_in(const json_t *record)
+{
+    if (json_text_is(record, "type", "together")) {
+        JSON_EACH(part, json_at(record, "records"))
+            take_in(part);
+        return;
+    }
+    trace_json(NULL, "acknowledged:", record);
+    promises_check_record(record);
+    state_apply(tree->acknowledged.state, record, NULL);
+    if (json_text_is(record, "type", "checkpoint_committed"))
+        promises_check_checkpoints(json_int_at(record, "trial"));
+}
+
 void history_acknowledge(int head, int segment)
 {
     REQUIRE(segment == disk_newest_segment(), "a leader commits although it has a successor");
     AUTO_FREE json_t **path = path_between(tree->acknowledged.head, head);
-    for (json_t **record = path; *record; record++) {
-        trace_json(NULL, "acknowledged:", *record);
-        promises_check_record(*record);
-        history_visit(&tree->acknowledged, *record, NULL);
-        if (json_text_is(*record, "type", "checkpoint_committed"))
-            promises_check_checkpoints(json_int_at(*record, "trial"));
-    }
+    for (json_t **record = path; *record; record++)
+        take_in(*record);
+    tree->acknowledged.head = head;
 }
 
 const struct run_state *history_acknowledged(void)

@@ -29,7 +29,9 @@ void leader_begin(struct leader *leader, json_t *first_event)
 void leader_on_message(struct leader *leader, int agent, json_t *message)
 {
     if (json_text_is(message, "type", "exchange")) {
-        exchanges_add(leader->exchanges, agent, &(struct frame){.head = message, .body = ""});
+        REQUIRE(
+            !exchanges_add(leader->exchanges, agent, &(struct frame){.head = message, .body = ""}),
+            "a gather is taken for deserted");
     } else {
         json_object_set_new(message, "agent", json_integer(agent));
         scribe_submit(leader->scribe, json_incref(message));
@@ -119,7 +121,8 @@ void leader_carry_out(struct leader *leader, json_t *command)
         REQUIRE(!strstr(json_text_at(command, "text"), SAVE_IS_GONE),
                 "a save is needed, but was dropped");
     else
-        violation("the model of the leader lacks the command %s", json_text_at(command, "type"));
+        REQUIRE(json_text_is(command, "type", "tally"),
+                "the model of the leader lacks the command %s", json_text_at(command, "type"));
 }
 
 bool leader_is_leading(const struct leader *leader)

@@ -69,7 +69,7 @@ static void attempt_ended(const struct trial *trial, const json_t *record)
 {
     for (const struct attempt *attempt = attempts_all(); attempt; attempt = attempt->earlier)
         if (attempt->sheltered && attempt->trial == trial->id && attempt->number == trial->attempts)
-            REQUIRE(json_text_is(record, "outcome", "completed"),
+            REQUIRE(!json_text_is(record, "state", "pending"),
                     "trial %d loses its attempt to a leader that did not host it", trial->id);
 }
 
@@ -82,25 +82,28 @@ static void checkpoint_committed(const struct trial *trial, const json_t *record
 static void trial_reopened(const struct trial *trial, const json_t *record)
 {
     (void)record;
-    REQUIRE(trial->phase != PHASE_COMPLETED, "the result of trial %d is lost", trial->id);
+    REQUIRE(trial->phase != PHASE_COMPLETED || trial->validated_step < 0,
+            "the result of trial %d is lost", trial->id);
 }
 
 static void trial_ended(const struct trial *trial, const json_t *record)
 {
     int id = trial->id;
-    if (json_text_is(record, "state", "stopped"))
+    bool pauses = json_text_is(record, "state", "paused");
+    if (json_text_is(record, "state", "stopped") || json_true_at(trial->standing, "stopped"))
         return;
-    REQUIRE(json_text_is(record, "state", "completed"), "trial %d fails with restarts left", id);
-    REQUIRE(trial->validated_step == scenario.steps &&
-                trial->metric == scenario_metric(id, scenario.steps),
-            "trial %d completes without its last metric", id);
+    REQUIRE(pauses || json_text_is(record, "state", "completed"),
+            "trial %d fails with restarts left", id);
+    int length =
+        pauses || trial->phase == PHASE_PAUSED ? (int)trial->validated_step : scenario.steps;
+    REQUIRE(trial->validated_step == length && trial->metric == scenario_metric(id, length),
+            "trial %d ends without its last metric", id);
     if (!scenario.save_every)
         return;
-    REQUIRE(json_int_at(trial_latest_checkpoint(trial), "step") == scenario.steps,
-            "trial %d completes without its last checkpoint", id);
-    for (int step = KEEP_EVERY; step <= scenario.steps; step += KEEP_EVERY)
-        REQUIRE(was_committed(trial, step), "trial %d completes without a save that it was to keep",
-                id);
+    REQUIRE(json_int_at(trial_latest_checkpoint(trial), "step") >= length,
+            "trial %d ends without its last checkpoint", id);
+    for (int step = KEEP_EVERY; step <= length; step += KEEP_EVERY)
+        REQUIRE(was_committed(trial, step), "trial %d ends without a save that it was to keep", id);
 }
 
 static const struct {

@@ -1,8 +1,9 @@
 #include "scenario.h"
 
+#include "util/alloc.h"
 #include "util/json.h"
 
-#include <math.h>
+#include <string.h>
 
 struct scenario scenario;
 
@@ -40,14 +41,42 @@ static void add(json_t *overrides, json_t *setting)
     json_array_append_new(overrides, setting);
 }
 
+static void choose_searcher(json_t *overrides)
+{
+    static const struct {
+        const char *settings;
+        int trials;
+        bool needs_saves;
+    } searchers[] = {
+        {"name: single", 1, false},
+        {"name: random, max_trials: 3", 3, false},
+        {"name: random, max_trials: 3, sampler: tpe", 3, false},
+        {"name: grid", 2, false},
+        {"name: async_halving, max_trials: 4, num_rungs: 2, divisor: 2", 4, false},
+        {"name: async_halving, max_trials: 4, num_rungs: 2, divisor: 2, stop_once: false", 4, true},
+        {"name: adaptive_asha, max_trials: 4, max_rungs: 2, divisor: 2", 4, false},
+        {"name: pbt, population_size: 2, num_rounds: 2, length_per_round: 3, replace_function: "
+         "{truncate_fraction: 0.5}",
+         2, true},
+    };
+    int chosen = one_in(3) ? 0 : pick(1, (int)COUNT_OF(searchers) - 1);
+    scenario.trials = searchers[chosen].trials;
+    scenario.save_every += searchers[chosen].needs_saves && !scenario.save_every;
+    add(overrides, json_sprintf("searcher={%s}", searchers[chosen].settings));
+    if (!strstr(searchers[chosen].settings, "length_per_round"))
+        add(overrides, json_sprintf("searcher.max_length=%d", scenario.steps));
+    if (chosen)
+        add(overrides,
+            json_string("hyperparameters.x={type: double, minval: 0, maxval: 1, count: 2}"));
+}
+
 static void choose_resources(json_t *overrides)
 {
     int slots = scenario.nodes * scenario.slots_per_node;
     int most = one_in(3) ? slots : pick(1, (slots + 1) / 2);
     bool elastic = !scenario.only_leader_fails && one_in(2);
     scenario.least_slots = elastic ? pick(1, most) : most;
-    scenario.waiting_trials = most < slots && !one_in(4) ? pick(2, 3) : 0;
-    if (most < slots || one_in(2))
+    if (most < slots || scenario.trials > 1 || one_in(2))
         add(overrides, json_sprintf("resources.slots_per_trial=%d", most));
     if (elastic)
         add(overrides, json_sprintf("resources.min_slots=%d", scenario.least_slots));
@@ -59,6 +88,7 @@ static void choose_experiment(void)
     add(overrides,
         json_sprintf("timeouts={node: %g, rendezvous: %g, shutdown: %g}", scenario.timeout_s,
                      3 * scenario.timeout_s, 3 * scenario.timeout_s));
+    choose_searcher(overrides);
     choose_resources(overrides);
     const char **texts = allocate((json_array_size(overrides) + 1) * sizeof *texts, NULL);
     JSON_EACH(setting, overrides)
@@ -75,14 +105,14 @@ void scenario_choose(const struct settings *settings)
     scenario.faults = scenario.only_leader_fails ? 1 : pick(1, 6);
     choose_cluster(settings);
     choose_program();
+    choose_experiment();
     trace(NULL, "%d nodes of %d slots, %d steps of %g s, saving every %d", scenario.nodes,
           scenario.slots_per_node, scenario.steps, scenario.step_s, scenario.save_every);
-    choose_experiment();
 }
 
 double scenario_length_s(void)
 {
-    return fmax(scenario.waiting_trials, 1) * scenario.steps * scenario.step_s;
+    return scenario.trials * scenario.steps * scenario.step_s;
 }
 
 double scenario_metric(int trial, int step)

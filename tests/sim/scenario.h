@@ -21,7 +21,8 @@ extern struct scenario {
     enum lie lie;
 
     struct experiment *experiment;
-    int waiting_trials; /* in the run before it is first opened, beside the searcher's */
+    int trials; /* at least */
+
     int least_slots;
 
     int steps, validate_every;

@@ -74,19 +74,27 @@ static void open_origin(void *context)
     lane_sleep(between(0, scenario.disk_latency_s));
 }
 
+static bool origin_is_there(const struct group *group)
+{
+    const json_t *origin = json_at(group->start, "origin");
+    if (json_at(origin, "parent"))
+        return disk_checkpoint_step(json_int_at(origin, "parent"),
+                                    json_text_at(origin, "parent_checkpoint")) >= 0;
+    return !origin ||
+           disk_checkpoint_step(group->attempt->trial, json_text_at(origin, "checkpoint")) ==
+               json_int_at(origin, "step");
+}
+
 static void origin_opened(void *context)
 {
     struct group *group = context;
     const struct attempt *attempt = group->attempt;
-    const char *name = json_text_at(group->start, "origin.checkpoint");
-    if (!*name ||
-        disk_checkpoint_step(attempt->trial, name) == json_int_at(group->start, "origin.step")) {
+    const struct trial *trial = state_trial(history_acknowledged(), attempt->trial);
+    if (origin_is_there(group))
         group_prepared(group);
-    } else {
-        const struct trial *trial = state_trial(history_acknowledged(), attempt->trial);
+    else
         REQUIRE(trial->attempts > attempt->number || trial->phase != PHASE_RUNNING,
-                "trial %d starts from %s, which is not there", attempt->trial, name);
-    }
+                "trial %d starts from a checkpoint that is not there", attempt->trial);
     agent_on_progress(group->agent);
 }
 

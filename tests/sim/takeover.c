@@ -1,7 +1,7 @@
 /* takeover.c and opening.c. A launch begins only when the last one is gone, so liveness.c has no
  * part here. */
+#include "disk.h"
 #include "leader.h"
-#include "scenario.h"
 #include "util/json.h"
 
 static void clear(void *context)
@@ -58,29 +58,12 @@ static void claim(struct leader *leader)
     }
 }
 
-static void add_waiting_trials(struct leader *leader)
-{
-    json_auto_t *records = json_array();
-    for (int id = leader->history.state->trial_count + 1; id <= scenario.waiting_trials; id++) {
-        json_t *record = json_pack("{ss si s{}}", "type", "trial_created", "trial", id, "hparams");
-        state_apply(leader->history.state, record, NULL);
-        history_add(&leader->history, record);
-        json_array_append_new(records, record);
-    }
-    if (json_array_size(records) && journal_commit(leader->journal, records, NULL) < 0) {
-        journal_close(leader->journal);
-        leader->journal = NULL;
-    }
-}
-
 static void open_run(void *context)
 {
     struct leader *leader = context;
     leader->last_segment = inspect(leader);
     if (leader->last_segment >= 0)
         claim(leader);
-    if (leader->journal)
-        add_waiting_trials(leader);
 }
 
 static void opened(void *context)

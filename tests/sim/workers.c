@@ -89,7 +89,7 @@ static void end_cleanly(struct group *group)
 static void begin_step(struct group *group)
 {
     struct attempt *attempt = group->attempt;
-    if (group->step >= scenario.steps) {
+    if (group->step >= group->length) {
         end_cleanly(group);
         return;
     }
@@ -148,7 +148,7 @@ void workers_on_gathered(struct group *group, const char *tag)
 static void finish_step(struct group *group)
 {
     int step = ++group->step;
-    if (group->index == 0 && (step % scenario.validate_every == 0 || step == scenario.steps))
+    if (group->index == 0 && (step % scenario.validate_every == 0 || step == group->length))
         group_report(group, "validated",
                      json_pack("{si sf}", "step", step, "metric",
                                scenario_metric(group->attempt->trial, step)));
@@ -186,6 +186,8 @@ void workers_launch(struct group *group)
           group->attempt->trial);
     promises_check_launch(group);
     group->attempt->running++;
+    int pause_at = json_int_at(group->start, "overrides.searcher.max_length.batches");
+    group->length = pause_at ? pause_at : scenario.steps;
     group->step = group->saved_step = json_int_at(group->start, "origin.step");
     if (scenario.save_every)
         group_report(group, "library_used", NULL);

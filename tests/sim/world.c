@@ -73,6 +73,7 @@ void world_run(uint32_t seed, const struct settings *settings, bool traced)
     while (history_acknowledged()->phase != PHASE_COMPLETED);
 
     const struct run_state *state = history_acknowledged();
+    REQUIRE(state->trial_count >= scenario.trials, "the run completes with too few trials");
     for (int id = 1; id <= state->trial_count; id++) {
         REQUIRE(state_trial(state, id)->phase == PHASE_COMPLETED,
                 "the run completes without trial %d", id);
