@@ -248,9 +248,14 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
 {
     int64_t step = json_int64_at(event, "step");
     double metric = json_double_at(event, "metric");
-    /* A new leader is told again what the old one may have recorded. */
-    if ((job->adopted && step <= job->trial->validated_step) || !search_hears(job))
+    /* A new leader is told again what the old one may have recorded, and halts what that one did.
+     */
+    bool known = job->adopted && step <= job->trial->validated_step;
+    if (known && step == job->trial->validated_step && search_hears(job))
+        search_on_report(controller, job, event);
+    if (known || !search_hears(job))
         return;
+    size_t first = json_array_size(controller->records);
     bool best = state_is_better(controller->state, metric, job->trial->best_metric);
     emit_record(controller, "validated",
                 json_pack("{si sb sI so}", "trial", job->id, "best", best, "step", (json_int_t)step,
@@ -260,6 +265,9 @@ void attempt_on_validated(struct controller *controller, struct job *job, const 
         if (save->step == step)
             save->metric = metric;
     search_on_report(controller, job, event);
+    /* So a report that is in the journal has been judged. */
+    if (json_array_size(controller->records) > first + 1)
+        emit_together(controller, first);
 }
 
 void attempt_clear(struct job *job)
@@ -323,6 +331,10 @@ void attempt_on_group_ended(struct controller *controller, struct job *job, cons
     /* By an earlier leader's command, or because its lease lapsed. */
     if (json_true_at(event, "aborted") && job->outcome == OUTCOME_COMPLETED)
         attempt_interrupt(controller, job, true);
+    /* Nor can the others then make their last save whole. */
+    if (json_true_at(event, "aborted") && job->outcome == OUTCOME_INTERRUPTED &&
+        job->trial->uses_library)
+        attempt_kill(controller, job);
     hangs_on_stacks(controller, job, event);
     attempt_on_stop_checks(controller, job, event);
     count_ended(controller, job, json_int_at(event, "agent"));

@@ -49,6 +49,7 @@ bool leader_is_done(const struct leader *leader);
 struct scribe *scribe_create(struct leader *leader);
 /* Takes `event`. */
 void scribe_submit(struct scribe *scribe, json_t *event);
+void scribe_defer(struct scribe *scribe, json_t *command);
 void scribe_halt(struct scribe *scribe);
 bool scribe_is_idle(const struct scribe *scribe);
 double scribe_unconfirmed_s(const struct scribe *scribe);

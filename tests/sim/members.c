@@ -139,8 +139,13 @@ static void admit(struct leader *leader, struct member *first, const struct memb
             continue;
         member->id = leader->members->seat_count;
         add_seat(leader->members)->member = member;
-        link_send(member->link, json_pack("{ss si si si}", "type", "welcome", "agent", member->id,
-                                          "opened", state->opened, "epoch", state->epoch));
+        json_t *welcome =
+            json_pack("{ss si si si si}", "type", "welcome", "to", member->id, "agent", member->id,
+                      "opened", state->opened, "epoch", state->epoch);
+        if (state->sizes)
+            scribe_defer(leader->scribe, welcome);
+        else
+            link_send(member->link, welcome);
         json_array_append(records, member->record);
     }
     scribe_submit(leader->scribe, json_pack("{ss so}", "type", "agents", "agents", records));

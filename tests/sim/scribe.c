@@ -101,6 +101,14 @@ static void flush(void *context)
     lane_add(scribe->lane, write_batch, batch_done, scribe);
 }
 
+static bool has_checkpoint(const json_t *records)
+{
+    JSON_EACH(record, records)
+        if (json_text_is(record, "type", "checkpoint_committed"))
+            return true;
+    return false;
+}
+
 void scribe_submit(struct scribe *scribe, json_t *event)
 {
     json_auto_t *owned = event;
@@ -113,8 +121,9 @@ void scribe_submit(struct scribe *scribe, json_t *event)
     controller_handle(scribe->controller, owned, now_s(), scribe->records, commands);
     for (; known < json_array_size(scribe->records); known++)
         history_add(&leader->history, json_array_get(scribe->records, known));
+    bool holds_wait = has_checkpoint(scribe->records) || has_checkpoint(scribe->batch.records);
     JSON_EACH(command, commands) {
-        if (json_text_is(command, "type", "hold"))
+        if (json_text_is(command, "type", "hold") && !holds_wait)
             leader_carry_out(leader, command);
         else
             json_array_append(scribe->commands, command);
@@ -123,6 +132,11 @@ void scribe_submit(struct scribe *scribe, json_t *event)
     double wake_s = controller_wake_time(scribe->controller);
     if (isfinite(wake_s))
         timer_within(&scribe->wake, wake_s - now_s());
+}
+
+void scribe_defer(struct scribe *scribe, json_t *command)
+{
+    json_array_append_new(scribe->commands, command);
 }
 
 static void on_wake(void *scribe)
