@@ -154,28 +154,33 @@ static enum outcome follow(struct search *search, const json_t *first, int count
     return outcome;
 }
 
-/* Whether the run of a first node that has died is being carried on by another of its nodes. */
-static bool has_survivor(const struct search *search, const json_t *first)
+/* The directory of the run of a first node that has died, if another of its nodes lives on. */
+static char *find_surviving_run(const struct search *search, const json_t *first)
 {
-    const struct peers *peers = search->peers;
-    bool alive = false;
-    for (int number = 1; number <= peers->launch.tasks && !alive && json_at(first, "dir") &&
-                         peers->run_is_live(json_text_at(first, "dir"));
+    json_auto_t *paths = json_array();
+    for (int number = 1; first && search->peers->min_tasks && number <= search->peers->launch.tasks;
          number++) {
         AUTO_FREE char *path = seat_path(search, json_text_at(first, "nonce"), number);
-        json_decref(seat_holder(path, &alive));
+        json_array_append_new(paths, json_string_nocheck(path));
     }
-    return alive;
+    json_auto_t *survivor = seat_any_living(paths);
+    const json_t *dir = json_at(json_at(first, "dir") ? first : survivor, "dir");
+    return survivor && dir ? xstrdup(json_string_value(dir)) : NULL;
 }
 
 /* The dead node's seat stays, as the way to that run, and one more seat makes up for it. */
-static enum outcome join_survivors(struct search *search, const json_t *first)
+static enum outcome join_survivors(struct search *search, const json_t *first, const char *dir)
 {
     struct peers *peers = search->peers;
+    /* The survivors are about to take over, or to leave. */
+    if (!peers->run_is_live(dir)) {
+        error_set(&search->err, "the run in %s has lost its leader, but not all its nodes", dir);
+        return NOT_YET;
+    }
     search->wanted = -1;
     enum outcome outcome = follow(search, first, peers->launch.tasks);
     if (outcome == SEATED) {
-        peers->join_dir = xstrdup(json_text_at(first, "dir"));
+        peers->join_dir = xstrdup(dir);
         peers->launch.task = 0;
         peers->launch.tasks = 1;
     }
@@ -190,8 +195,9 @@ static enum outcome look(struct search *search, const char *name)
     struct launch *launch = &search->peers->launch;
     const char *job = launch->job;
     enum outcome outcome = NOT_YET;
-    if (!alive && has_survivor(search, first)) {
-        outcome = join_survivors(search, first);
+    AUTO_FREE char *surviving_run = alive ? NULL : find_surviving_run(search, first);
+    if (surviving_run) {
+        outcome = join_survivors(search, first, surviving_run);
     } else if (!alive && search->wanted > 0) {
         AUTO_FREE char *place = realpath(search->place, NULL);
         error_set(&search->err,

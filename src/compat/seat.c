@@ -22,7 +22,8 @@ struct seat {
     char *path;
     json_t *record;
     _Atomic(char *) dir;
-    int vacate_fd;
+    atomic_bool leaving;
+    int wake_fd;
     pthread_t thread;
 };
 
@@ -56,9 +57,11 @@ static bool is_held_by(const char *path, const json_t *record)
 static void *keep_beating(void *context)
 {
     struct seat *seat = context;
-    struct pollfd vacate = {.fd = seat->vacate_fd, .events = POLLIN};
+    struct pollfd wake = {.fd = seat->wake_fd, .events = POLLIN};
     for (int64_t beat = 1;; beat++) {
-        bool leaving = poll(&vacate, 1, beat < QUICK_BEATS ? QUICK_BEAT_MS : SLOW_BEAT_MS) > 0;
+        if (poll(&wake, 1, beat < QUICK_BEATS ? QUICK_BEAT_MS : SLOW_BEAT_MS) > 0)
+            eventfd_read(seat->wake_fd, &(eventfd_t){0});
+        bool leaving = atomic_load(&seat->leaving);
         bool ours = is_held_by(seat->path, seat->record);
         json_object_set_new(seat->record, "beat", json_integer(beat));
         const char *dir = atomic_load(&seat->dir);
@@ -101,19 +104,18 @@ struct seat *seat_take(const char *path, const json_t *record, const json_t *aba
     struct seat *seat = xmalloc(sizeof *seat);
     *seat = (struct seat){.path = xstrdup(path),
                           .record = json_deep_copy(record),
-                          .vacate_fd = eventfd(0, EFD_CLOEXEC)};
+                          .wake_fd = eventfd(0, EFD_CLOEXEC)};
     /* Signals are for the loop's thread. */
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause =
-        seat->vacate_fd < 0 ? errno : pthread_create(&seat->thread, NULL, keep_beating, seat);
+    int cause = seat->wake_fd < 0 ? errno : pthread_create(&seat->thread, NULL, keep_beating, seat);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!cause)
         return seat;
     unlink(path);
-    release_descriptor(&seat->vacate_fd);
+    release_descriptor(&seat->wake_fd);
     json_decref(seat->record);
     free(seat->path);
     free(seat);
@@ -139,15 +141,43 @@ json_t *seat_holder(const char *path, bool *alive)
     return record;
 }
 
+json_t *seat_any_living(const json_t *paths)
+{
+    json_auto_t *doubtful = json_object();
+    JSON_EACH(path, paths) {
+        json_auto_t *record = read_record(json_string_value(path));
+        enum process_fate fate = record ? process_fate(record) : PROCESS_DEAD;
+        if (fate == PROCESS_ALIVE)
+            return json_incref(record);
+        if (fate == PROCESS_ELSEWHERE)
+            json_object_set_nocheck(doubtful, json_string_value(path), record);
+    }
+    double deadline_s = clock_steady_s() + SILENCE_S;
+    while (json_object_size(doubtful) && clock_steady_s() < deadline_s) {
+        clock_sleep(QUICK_BEAT_MS / 1000.0);
+        const char *path;
+        json_t *earlier;
+        json_object_foreach(doubtful, path, earlier) {
+            json_auto_t *record = read_record(path);
+            if (record && !json_equal(record, earlier))
+                return json_incref(record);
+        }
+    }
+    return NULL;
+}
+
 void seat_note_dir(struct seat *seat, const char *dir)
 {
-    if (!atomic_load(&seat->dir))
-        atomic_store(&seat->dir, xstrdup(dir));
+    if (atomic_load(&seat->dir))
+        return;
+    atomic_store(&seat->dir, xstrdup(dir));
+    eventfd_write(seat->wake_fd, 1);
 }
 
 void seat_vacate(struct seat *seat)
 {
-    eventfd_write(seat->vacate_fd, 1);
+    atomic_store(&seat->leaving, true);
+    eventfd_write(seat->wake_fd, 1);
 }
 
 void seat_destroy(struct seat *seat)
@@ -156,7 +186,7 @@ void seat_destroy(struct seat *seat)
         return;
     seat_vacate(seat);
     pthread_join(seat->thread, NULL);
-    close(seat->vacate_fd);
+    close(seat->wake_fd);
     free(atomic_load(&seat->dir));
     json_decref(seat->record);
     free(seat->path);

@@ -21,6 +21,9 @@ struct seat *seat_take(const char *path, const json_t *record, const json_t *aba
 /* The record in a seat, or NULL. Waits until it is known whether its holder is `alive`. */
 json_t *seat_holder(const char *path, bool *alive);
 
+/* The record of a living holder of one of `paths`, or NULL. Takes no longer than seat_holder. */
+json_t *seat_any_living(const json_t *paths);
+
 /* Has the record gain a "dir" soon, without blocking. Only the first call counts. */
 void seat_note_dir(struct seat *seat, const char *dir);
 

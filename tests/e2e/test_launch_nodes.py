@@ -204,6 +204,29 @@ def test_the_first_node_of_an_elastic_launch_can_be_replaced(shell, tmp_path):
         node.wait()
 
 
+def test_a_replacement_that_comes_before_the_takeover_starts_no_second_run(shell, tmp_path):
+    command = (*LAUNCH, "--nnodes=1:2", "--rdzv-backend=c10d", "--max-restarts=3")
+    first = shell.start(*command, *HOLD)
+    wait_for_leader(tmp_path)
+    second = shell.start(*command, *HOLD)
+    second.wait_for_output("size 2")
+    (seat,) = tmp_path.glob("runs/.dettrain-meet-*.seat0")
+    wait_until(lambda: "dir" in json.loads(seat.read_text()), "the seat to name the run")
+
+    second.send_signal(signal.SIGSTOP)
+    first.send_signal(signal.SIGKILL)
+    first.wait(None)
+    hasty = shell.run(*command, "--rdzv-conf=timeout=0.2,last_call_timeout=0", "true", status=1)
+    assert "has lost its leader, but not all its nodes" in hasty.stderr
+    third = shell.start(*command, *HOLD)
+    second.send_signal(signal.SIGCONT)
+    third.wait_for_output("size 2")
+    (tmp_path / "release").touch()
+    for node in (second, third):
+        node.wait()
+    assert len(list((tmp_path / "runs").glob("[!.]*"))) == 1
+
+
 def test_a_requeued_job_runs_its_script_again(slurm, shell):
     script = "echo incarnation ${SLURM_RESTART_COUNT:=0}; [ $SLURM_RESTART_COUNT = 1 ] || sleep inf"
     batch = shell.write("job.sh", f"#!/bin/sh\nsrun dettrain launch --no-python sh -c '{script}'\n")
