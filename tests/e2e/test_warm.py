@@ -247,6 +247,35 @@ SAME = {
         "import makes, odd, heavy\nprint(odd.PATTERN)",
         "odd.py": "PATTERN = '\\d'",
     },
+    "a link that is followed": {
+        "train.py": f"""
+            import os, heavy
+            NEWEST = os.path.realpath("latest")
+            print(os.path.basename(NEWEST) if {COUNT} != "0" else "")
+            os.system("ln -sfn step$TORCHELASTIC_RESTART_COUNT latest")
+            """
+    },
+    "a link that is followed by pathlib": {
+        "train.py": f"""
+            from pathlib import Path
+            HERE = Path(__file__).resolve().parent
+            import os, heavy
+            NEWEST = Path(HERE, "latest").resolve()
+            print(NEWEST.name if {COUNT} != "0" else "")
+            os.system("ln -sfn step$TORCHELASTIC_RESTART_COUNT latest")
+            """
+    },
+    **{
+        f"a function of the user's with a library's name, by {statement}": {
+            "tools.py": """
+                import os
+                def get_logger(name):
+                    return os.path.exists("done/0.0")
+                """,
+            "train.py": f"import heavy\n{statement}\nLOG = get_logger(__name__)\nprint(LOG)",
+        }
+        for statement in ("from tools import get_logger", "from tools import *")
+    },
     "no line to itself": {"train.py": f"import os, heavy\nimport time; print(repr({COUNT}))"},
 }
 

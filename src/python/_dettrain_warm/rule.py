@@ -32,6 +32,14 @@ STEADY_FUNCTIONS = frozenset(
 STEADY_METHODS = frozenset(
     "absolute format join lower resolve split startswith strip upper".split()  # noqa: SIM905
 )
+# Where those functions come from. One of the same name from elsewhere may do anything.
+THEIR_PACKAGES = frozenset(
+    """
+    accelerate collections dataclasses diffusers enum functools logging matplotlib os pathlib re sys
+    transformers typing typing_extensions warnings
+    """.split()  # noqa: SIM905
+)
+FOLLOW_LINKS = ("os.path.realpath", "resolve")
 ATTEMPTS_OWN = frozenset(["argv", "orig_argv", "stdin"])
 
 
@@ -67,17 +75,44 @@ def evaluated_parts(node: Any) -> Iterator[Any]:
                 yield part
 
 
-def is_steady(node: Any) -> bool:
+def foreign_names(node: Any) -> Iterator[str]:
+    """Those that it defines, or imports from other than THEIR_PACKAGES."""
+    if isinstance(node, (_ast.FunctionDef, _ast.ClassDef)):
+        yield node.name
+    elif isinstance(node, _ast.ImportFrom):
+        if node.level or str(node.module).partition(".")[0] not in THEIR_PACKAGES:
+            for name in names_in(node):
+                yield from ("get_logger", "getLogger") if name == "*" else [name]
+    else:
+        for part in evaluated_parts(node):
+            yield from foreign_names(part)
+
+
+def is_near_own_file(node: Any) -> bool:
+    """Whether a path is just the module's, or a directory above. Another may be a link that an
+    attempt moves, as to its newest checkpoint."""
+    if isinstance(node, _ast.Name):
+        return node.id in ("__file__", "os", "Path", "pathlib")
+    if isinstance(value := getattr(node, "value", None), str):
+        return not value.strip("./")
+    return all(map(is_near_own_file, evaluated_parts(node)))
+
+
+def is_steady(node: Any, foreign: set[str]) -> bool:
     if isinstance(node, _ast.Call):
         name = dotted_name(node.func)
         method = None if name else getattr(node.func, "attr", None)
         if name not in STEADY_FUNCTIONS and method not in STEADY_METHODS:
             return False
+        if name and name.partition(".")[0] in foreign:
+            return False
+        if (name or method) in FOLLOW_LINKS and not is_near_own_file(node):
+            return False
     if isinstance(node, (_ast.While, _ast.With)):
         return False
     if getattr(node, "name" if isinstance(node, _ast.alias) else "attr", None) in ATTEMPTS_OWN:
         return False
-    return all(map(is_steady, evaluated_parts(node)))
+    return all(is_steady(part, foreign) for part in evaluated_parts(node))
 
 
 def first_line(node: Any) -> int:
@@ -114,9 +149,11 @@ class Outline:
         self.last_import: str | None = None
 
         tree = parse(source, path)
+        foreign: set[str] = set()
         for node in tree.body:
+            foreign.update(foreign_names(node))
             skipped = not is_main and is_main_guard(node) and not node.orelse
-            if not skipped and not is_steady(node):
+            if not skipped and not is_steady(node, foreign):
                 self.stop_line = first_line(node)
                 self._find_last_import(tree.body, self.stop_line, path)
                 break
