@@ -51,6 +51,7 @@ static const struct flag FLAGS[] = {
 
     {"output", "DIR", "the run directory, which all nodes must share", .letter = 'o',
      .no_variable = true},
+    {"accept-changes", NULL, "use that directory again, with another command", .no_variable = true},
     {"print-completion", "SHELL", "print a completion script", .choices = "bash zsh tcsh",
      .no_variable = true},
     {"help", NULL, "print this", .letter = 'h', .no_variable = true},

@@ -183,6 +183,7 @@ static int take_part(struct torchrun *run, const char *command)
                                     .problem = err.text,
                                     .output_dir = join_dir ? join_dir : run->peers.output_dir,
                                     .join = join_dir != NULL,
+                                    .accept_changes = flags_on(&run->flags, "accept-changes"),
                                     .reruns = true,
                                     .slots = run->peers.task_is_node ? settings->workers : 0,
                                     .own_node = run->peers.task_is_node,

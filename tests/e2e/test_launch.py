@@ -262,6 +262,13 @@ def test_long_paths_work_and_the_temporary_directory_stays_empty(dettrain, worke
     assert dettrain.status(output)["state"] == "completed"
 
 
+def test_a_changed_command_can_take_the_advice_that_it_gets(dettrain):
+    flags = ("launch", "-o", "run", "--no-python")
+    dettrain.run(*flags, "false", status=1)
+    assert "--accept-changes" in dettrain.run(*flags, "echo", "mended", status=2).stderr
+    assert dettrain.run(*flags, "--accept-changes", "echo", "mended").stdout == "mended\n"
+
+
 def test_bash_completes_the_flags(dettrain):
     script = dettrain.run("launch", "--print-completion", "bash").stdout + "complete -p dettrain"
     assert "--nproc-per-node" in subprocess.check_output(["bash", "-c", script], text=True)
