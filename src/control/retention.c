@@ -51,15 +51,18 @@ static bool awaits_validation(const struct trial *trial, const json_t *checkpoin
            step > trial->validated_step && step >= trial->steps - trial->validation_lag;
 }
 
+/* A clone that was stopped or has failed may yet be reopened. */
 static bool is_an_origin(const struct controller *controller, const struct trial *trial,
                          const json_t *checkpoint)
 {
-    for (const struct job *job = controller->jobs; job; job = job->hh.next)
-        if (json_int_at(job->trial->standing, "parent") == trial->id &&
-            !trial_latest_checkpoint(job->trial) &&
-            json_text_is(checkpoint, "name",
-                         json_text_at(job->trial->standing, "parent_checkpoint")))
+    bool has_clones = json_at(controller->experiment->config, "searcher.population_size");
+    for (int id = trial->id + 1; has_clones && id <= controller->state->trial_count; id++) {
+        const struct trial *clone = state_trial(controller->state, id);
+        if (clone->phase != PHASE_COMPLETED && !trial_latest_checkpoint(clone) &&
+            json_int_at(clone->standing, "parent") == trial->id &&
+            json_text_is(checkpoint, "name", json_text_at(clone->standing, "parent_checkpoint")))
             return true;
+    }
     return false;
 }
 

@@ -193,12 +193,12 @@ static void shelter_attempts_without(const struct agent *leader)
     }
 }
 
-static bool can_spare_a_node(void)
+static bool can_spare(const struct agent *leader)
 {
     for (const struct agent *agent = world_agents(); agent; agent = agent->next)
         if (agent->id < 0)
             return false;
-    return history_acknowledged()->sizes &&
+    return history_acknowledged()->sizes && leader->leader->history.state->phase == PHASE_RUNNING &&
            (scenario.nodes - 1) * scenario.slots_per_node >= scenario.least_slots;
 }
 
@@ -233,7 +233,7 @@ static void strike(void *context)
     trace(&agent->host, "FAULT: %s", KINDS[kind].name);
     if (only_leader)
         shelter_attempts_without(agent);
-    if (!KINDS[kind].harmless && !(only_leader && can_spare_a_node()))
+    if (!KINDS[kind].harmless && !(only_leader && can_spare(agent)))
         world_excuse_job();
     KINDS[kind].strike(agent);
 }
