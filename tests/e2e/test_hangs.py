@@ -105,6 +105,7 @@ def test_by_default_a_quiet_rank_may_outstay_the_others(dettrain):
     assert dettrain.run(dettrain.config(config)).stdout == "[0] saved\n"
 
 
+@pytest.mark.slow
 def test_output_is_progress_for_a_program_without_steps(dettrain):
     command = "for i in $(seq 40); do echo $i; sleep 0.1; done"
     process = dettrain.run(dettrain.config({"command": command, "timeouts": {"hang": "3s"}}))

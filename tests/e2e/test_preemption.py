@@ -176,6 +176,7 @@ def test_a_signal_to_one_task_stops_all_at_one_step(slurm, walk, number):
     walk.assert_whole("stopped")
 
 
+@pytest.mark.slow
 def test_the_shipped_script_requeues_on_a_warning_into_one_output_file(slurm, walk, tmp_path):
     script = SOURCE_DIR / "contrib/sbatch/run.sbatch"
     job = slurm.submit(script, *walk.command()[1:])
