@@ -60,6 +60,7 @@ struct hang {
 /* A trial that has not ended. */
 struct job {
     int id;
+    enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
     struct trial *trial;
 
     json_t *agents;       /* of the running attempt, or NULL */
@@ -81,11 +82,9 @@ struct job {
     bool unstarted; /* one of its agents never got the command */
     char *cancelling_policy;
     int instant_failures;
-    double start_after_s;
     bool failed_early; /* the last attempt, and by itself */
+    double start_after_s;
     int64_t last_step;
-
-    enum phase ending; /* how the trial ends once its saves are durable; PENDING if it goes on */
 
     struct save *saves; /* oldest first */
     json_t *holders;    /* agents that may hold any of them, by id */

@@ -60,7 +60,8 @@ static void deliver(void *context)
     if (link->peer->host->powered_off)
         return;
     if (wait_s > 0) {
-        timer_after(&link->arrival, wait_s + latency_s());
+        /* A later fault may end the outage sooner. */
+        timer_after(&link->arrival, fmin(wait_s, scenario.timeout_s / 32) + latency_s());
         return;
     }
     link->silent_ticks = 0;
