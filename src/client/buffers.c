@@ -4,6 +4,7 @@
 
 #include "util/alloc.h"
 #include "util/clock.h"
+#include "util/say.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -11,7 +12,7 @@
 /* Spare room, so that a note that grows by a digit does not cost a new mapping. */
 enum { SLACK_BYTES = 64 << 10 };
 
-static const double ROOM_CHECK_PERIOD_S = 1;
+static const double ROOM_CHECK_PERIOD_S = 1, SILENT_WAIT_S = 10;
 
 static void discard(struct dettrain *run, struct save_buffer *buffer)
 {
@@ -83,10 +84,21 @@ static struct save_buffer *find_free(struct dettrain *run, size_t size)
     return NULL;
 }
 
+static int await_release(struct dettrain *run)
+{
+    int released = client_await(run, "release", run->said_waiting ? -1 : SILENT_WAIT_S, NULL);
+    if (released != 0)
+        return released;
+    say("rank %d has waited %g s for its earlier saves to be stored: storage is slow%s",
+        run->info.rank, SILENT_WAIT_S,
+        run->info.size > 1 ? ", or another rank has not made them; every rank must save" : "");
+    run->said_waiting = true;
+    return client_await(run, "release", -1, NULL);
+}
+
 int buffers_get(struct dettrain *run, size_t size, struct save_buffer **buffer)
 {
-    for (double patience_s = 0;; patience_s = -1) {
-        int released = client_await(run, "release", patience_s, NULL);
+    for (int released = client_await(run, "release", 0, NULL);; released = await_release(run)) {
         while (released == 1)
             released = client_await(run, "release", 0, NULL);
         if (released < 0)

@@ -50,7 +50,7 @@ struct dettrain {
     int64_t stop_at_check; /* -1 until the agents have agreed */
     bool watching_signals;
 
-    bool has_saved, said_short_of_room;
+    bool has_saved, said_short_of_room, said_waiting;
     struct save_buffer buffers[SAVE_BUFFERS_MAX];
     int buffer_count;
     double room_checked_s;

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from support.build import WORKERS_DIR
+from support.build import SOURCE_DIR, WORKERS_DIR
 from support.scripts import Scripts
 
 MEGABYTE = 1 << 20
@@ -21,6 +21,10 @@ def scripts(dettrain, shell):
 
 def drafts(shell):
     return list(shell.cwd.glob("run/checkpoints/*/*.draft"))
+
+
+def manual_example(page):
+    return (SOURCE_DIR / "man" / page).read_text().split(".EX\n")[1].split(".EE\n")[0]
 
 
 # Each attempt checks what comes back, and saves it again.
@@ -100,6 +104,45 @@ def test_replicated_tensors_of_different_shapes_are_refused(scripts):
     source = "run.save(1, {'w': bytes(50_000 + run.rank)}, replicated=True)"
     process = scripts.run(source, slots=2, extra={"max_restarts": 0}, status=1)
     assert "other names, types or shapes on rank 1" in process.stderr
+
+
+def test_a_rank_that_saves_alone_is_told_so(dettrain, scripts):
+    source = """
+        for step in range(run.hparams["saves"] if run.rank == 0 else 0):
+            run.save(step, "alone")
+    """
+    assert "step 0 does not count, since rank 1" in scripts.run(source, slots=2, saves=1).stderr
+    assert not dettrain.checkpoints("run")
+    process = scripts.start(source, run="longer", slots=2, saves=4)
+    process.wait_for_output("another rank has not made them")
+
+
+def test_the_manuals_example_resumes_on_more_ranks(dettrain, shell, worker):
+    example = manual_example("libdettrain.3").replace("<= 1000", "<= 100 * ranks")
+    source = f"""
+        #include <dettrain.h>
+        #include <stdlib.h>
+        #include <string.h>
+        #define train(weights, rate) ++weights[0]
+        int main(void) {{
+            int ranks = atoi(getenv("WORLD_SIZE"));
+            {example}
+            return weights[0] != 100 * ranks ? 2 : ranks == 1;
+        }}
+    """
+    program = worker(shell.write("example.c", source))
+    for slots, status in ((1, 1), (2, 0)):
+        settings = {"command": [program], "resources": {"slots_per_node": slots}}
+        dettrain.run(dettrain.config({**settings, "max_restarts": 0}), "-o", "run", status=status)
+
+
+def test_the_manuals_synopsis_trains_from_another_runs_weights(dettrain, scripts):
+    head = "from unittest.mock import Mock\nmodel, train = Mock(state_dict=dict), lambda _: 0"
+    source = manual_example("dettrain-python.3")
+    scripts.run(source, head=head, run="old")
+    [old] = dettrain.checkpoints("old")
+    scripts.run(source, head=head, extra={"searcher": {"source_checkpoint_uuid": old["path"]}})
+    assert len(dettrain.metrics("run")) == 1000
 
 
 # Makes the agent's fsync of a checkpoint's tensors wait while the file "slow" exists.
