@@ -241,6 +241,20 @@ def test_lightning_resumes_after_a_kill_and_a_stop(dettrain, scripts):
 
 
 @pytest.mark.slow
+def test_lightning_repeats_a_validation_that_a_kill_cut_short(dettrain, scripts):
+    head = "import lightning, torch\nfrom dettrain.lightning import DettrainCallback"
+    source = LIGHTNING.replace("DettrainCallback()", "DettrainCallback(5)").replace(
+        "        def configure",
+        "        def on_validation_start(self):\n"
+        "            if (self.global_step, run.attempt) == (20, 1):\n"
+        "                os.kill(os.getpid(), 9)\n"
+        "        def configure",
+    )
+    assert "from step 15" in scripts.run(source, slots=2, head=head, trouble=0).stderr
+    assert [row["step"] for row in dettrain.metrics("run", "validation")] == [5, 10, 15, 20]
+
+
+@pytest.mark.slow
 def test_a_transformers_fine_tune_resumes_after_a_kill_and_a_stop(dettrain, shell):
     config = dettrain.config(
         {
@@ -271,3 +285,34 @@ def test_a_transformers_fine_tune_resumes_after_a_kill_and_a_stop(dettrain, shel
         "import sys, transformers; transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])"
     )
     shell.run("python", "-c", load, path)
+
+
+TRAINER = """
+    class Pause(transformers.TrainerCallback):
+        def on_prediction_step(self, *_, **__):
+            time.sleep(0.3)  # for the save before it to be committed
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, vocab_size=50)
+    examples = [{"input_ids": [i, i + 1], "labels": [i, i + 1]} for i in range(24)]
+    trainer = transformers.Trainer(
+        transformers.GPT2LMHeadModel(config),
+        transformers.TrainingArguments(
+            max_steps=5, save_strategy="epoch", eval_strategy="epoch", use_cpu=True,
+            load_best_model_at_end=True, greater_is_better=True,
+        ),
+        train_dataset=examples, eval_dataset=examples[:4], callbacks=[Pause()],
+    )
+    trainer.add_callback(DettrainCallback(trainer))
+    print("ended at", trainer.train().global_step)
+    trainer.evaluate()
+    if run.attempt == 1:
+        os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.slow
+def test_the_trainers_last_step_is_saved_twice_and_trained_once(dettrain, scripts):
+    head = "import time, transformers\nfrom dettrain.transformers import DettrainCallback"
+    extra = {"checkpoint_storage": {"save_trial_latest": 9}, "searcher": {"metric": "eval_loss"}}
+    assert scripts.run(TRAINER, head=head, extra=extra).stdout.count("ended at 5") == 2
+    assert [row["step"] for row in dettrain.checkpoints("run", "--verify")] == [3, 5, 5]
+    assert [row["step"] for row in dettrain.metrics("run", "validation")] == [3, 5]

@@ -69,7 +69,9 @@ class DettrainCallback(_Callback):  # type: ignore[misc]
             logged = trainer.callback_metrics.items()
             run.report(step, {k: v for k, v in logged if k not in self._validation_names})
         stop = run.should_stop()
-        if stop or (self._every_steps and step % self._every_steps == 0):
+        due = self._every_steps and step % self._every_steps == 0
+        # Resumed after an epoch's last batch, Lightning would skip that epoch's validation.
+        if stop or (due and not trainer.is_last_batch):
             self._save(trainer)
         if stop:
             raise SystemExit(0)

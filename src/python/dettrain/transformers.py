@@ -25,6 +25,17 @@ def _numbers(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if isinstance(value, (int, float))}
 
 
+def _skip_finished_epochs(trainer: Any) -> None:
+    """Resumed at max_steps within an epoch, the Trainer would take one more step."""
+    run_epoch = getattr(trainer, "_run_epoch", None)
+
+    def run_unless_finished(*arguments: Any, **options: Any) -> None:
+        if run_epoch and trainer.state.global_step < trainer.state.max_steps:
+            run_epoch(*arguments, **options)
+
+    trainer._run_epoch = run_unless_finished
+
+
 class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
     """The Trainer saves when its arguments say so, at a stop and at the end.
 
@@ -35,6 +46,7 @@ class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
     def __init__(self, trainer: Any) -> None:
         self._run = run = init()
         self._stopping = self._training = False
+        self._evaluation_group = "validation"
         self._workspace = run.trial_dir / "trainer"
         if not run.managed:
             return
@@ -54,6 +66,18 @@ class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
             return train(resume_from_checkpoint, *rest, **options)
 
         trainer.train = resume_and_train
+        self._save_afresh(trainer)
+        _skip_finished_epochs(trainer)
+
+    def _save_afresh(self, trainer: Any) -> None:
+        """It may save a step twice, and would then write through the links into a checkpoint."""
+        save = trainer._save_checkpoint
+
+        def clear_and_save(*arguments: Any, **options: Any) -> None:
+            self._clear_workspace(trainer.state.global_step - 1)
+            save(*arguments, **options)
+
+        trainer._save_checkpoint = clear_and_save
 
     def _clear_workspace(self, step: int) -> None:
         """Later ones may be half-written, and writing into them could change a linked file."""
@@ -66,6 +90,7 @@ class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._training = self._run.managed
+        self._evaluation_group = "validation"
         self._run.set_total_steps(state.max_steps)
         self._run.should_stop()
 
@@ -79,7 +104,7 @@ class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
             self._run.report(state.global_step, _numbers(logs))
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
-        self._run.report(state.global_step, _numbers(metrics), "validation")
+        self._run.report(state.global_step, _numbers(metrics), self._evaluation_group)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._training:
@@ -94,3 +119,6 @@ class DettrainCallback(_TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._training = False
+        if args.load_best_model_at_end:
+            # The weights are now another step's, and must not rank the last checkpoint.
+            self._evaluation_group = "evaluation"
