@@ -1,7 +1,7 @@
 /* takeover.c and opening.c. A launch begins only when the last one is gone, so liveness.c has no
  * part here. */
-#include "disk.h"
 #include "leader.h"
+#include "scenario.h"
 #include "util/json.h"
 
 static void clear(void *context)
@@ -116,6 +116,9 @@ void takeover_finish(struct leader *leader)
         leader->port->closed = true;
         return;
     }
+    /* One whose claim failed has closed its port too, but its workers run on. */
+    if (leader->history.state->leader != leader->predecessor)
+        leader->predecessor_wait_s = succession_wait_for_agents_s(scenario.timeout_s);
     leader_begin(leader, json_pack("{ss si}", "type", "take_over", "leader", agent->id));
     members_await_return(leader);
     members_attach_self(leader);
