@@ -18,12 +18,23 @@ SCRIPTS = Path(__file__).resolve().with_name("search_scripts")
 SEEDS = range(1, 21)
 # Each is awk and, with ** for ^, Python: (formula, dimensions, lower bound, upper bound).
 FUNCTIONS = {
-    "Branin": ("(b+5-0.129185*a^2+1.591549*a-6)^2+9.602113*cos(a)+9.602113", 2, -5, 10),
+    "Branin": ("(b-0.129185*a^2+1.591549*a-1)^2+9.602113*cos(a)+9.602113", 2, -5, 10),
     "six-hump camel": ("(4-2.1*a^2+a^4/3)*a^2+a*b+(4*b^2-4)*b^2+1.031629", 2, -3, 3),
     "Rosenbrock": ("100*((b-a^2)^2+(c-b^2)^2+(d-c^2)^2)+(1-a)^2+(1-b)^2+(1-c)^2", 4, -2, 2),
     "Styblinski-Tang": ("+".join(f"({x}^4-16*{x}^2+5*{x})/2+39.16617" for x in "abcde"), 5, -5, 5),
     "Rastrigin": ("+".join(f"{x}^2+10-10*cos(6.283185*{x})" for x in "abc"), 3, -3, 7),
     "sphere": ("+".join(f"{x}^2" for x in "abcdefgh"), 8, -3, 7),
+    # The sampler's constants were chosen on the functions above, and not on these.
+    "Himmelblau": ("(a^2+b-11)^2+(a+b^2-7)^2", 2, -5, 5),
+    "Ackley": (
+        "22.718282-20*exp(-0.1*sqrt(a^2+b^2+c^2+d^2))-exp(("
+        + "+".join(f"cos(6.283185*{x})" for x in "abcd")
+        + ")/4)",
+        4,
+        -15,
+        30,
+    ),
+    "Zakharov": ("a^2+b^2+c^2+(a/2+b+1.5*c)^2+(a/2+b+1.5*c)^4", 3, -5, 10),
 }
 
 
@@ -130,7 +141,7 @@ def optuna_best(formula: str, names: str, low: float, high: float, seed: int) ->
 
     def objective(trial: optuna.Trial) -> float:
         values = {x: trial.suggest_float(x, low, high) for x in names}
-        return float(eval(formula.replace("^", "**"), {"cos": math.cos}, values))
+        return float(eval(formula.replace("^", "**"), dict(vars(math)), values))
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))

@@ -9,7 +9,7 @@
 #include <math.h>
 
 enum { STARTUP_TRIALS = 10, CANDIDATES = 24, GOOD_MAX = 25, RECENT_MAX = 500 };
-static const double GOOD_SHARE = 0.1, WIDTH_MIN = 0.01, WIDTH_MAX = 0.3;
+static const double GOOD_SHARE = 0.1, WIDTH_MIN = 0.01, WIDTH_MAX = 0.2;
 
 struct observation {
     const struct trial *trial;
@@ -22,6 +22,7 @@ struct density {
     const double *points;
     const double *widths;
     size_t count;
+    bool ranked; /* the earlier points, which are the better, weigh more */
 };
 
 struct model {
@@ -65,9 +66,19 @@ static size_t observe(const struct controller *controller, struct observation *o
     return count;
 }
 
-static void choose_widths(const struct model *model, const double *points, size_t count,
-                          size_t total, double *widths)
+/* They add up to the count of points. */
+static double weight(const struct density *density, size_t index)
 {
+    return density->ranked ? 2 * (double)(density->count - index) / (double)(density->count + 1)
+                           : 1;
+}
+
+static void choose_widths(const struct model *model, const struct density *density, size_t total,
+                          double *widths)
+{
+    const double *points = density->points;
+    size_t count = density->count;
+    double narrowing = density->ranked ? 0.7 : 0.5;
     for (size_t axis = 0; axis < model->dimensions; axis++) {
         double sum = 0;
         double squares = 0;
@@ -76,9 +87,10 @@ static void choose_widths(const struct model *model, const double *points, size_
             squares += pow(points[i * model->dimensions + axis], 2);
         }
         double spread = sqrt(fmax(squares / (double)count - pow(sum / (double)count, 2), 0));
-        double by_spread = spread * pow((double)count, -1.0 / (double)(model->dimensions + 4));
+        double by_spread =
+            narrowing * spread * pow((double)count, -1.0 / (double)(model->dimensions + 4));
         /* A few points that happen to lie together must not end the exploring. */
-        widths[axis] = fmin(fmax(by_spread, fmax(3 / (double)total, WIDTH_MIN)), WIDTH_MAX);
+        widths[axis] = fmin(fmax(by_spread, fmax(2 / (double)total, WIDTH_MIN)), WIDTH_MAX);
         if (model->choices[axis])
             widths[axis] = fmin(0.5, 2 / sqrt((double)total));
     }
@@ -101,7 +113,7 @@ static double density_at(const struct model *model, const struct density *densit
 {
     double sum = 1;
     for (size_t i = 0; i < density->count; i++) {
-        double product = 1;
+        double product = weight(density, i);
         for (size_t axis = 0; axis < model->dimensions; axis++)
             product *= kernel(model, axis, density->widths[axis],
                               density->points[i * model->dimensions + axis], at[axis]);
@@ -112,7 +124,10 @@ static double density_at(const struct model *model, const struct density *densit
 
 static void draw(const struct model *model, struct twister *random, double *candidate)
 {
-    size_t chosen = twister_up_to(random, model->good.count);
+    size_t chosen = 0;
+    double left = twister_unit(random) * (double)(model->good.count + 1);
+    while (chosen < model->good.count && left >= weight(&model->good, chosen))
+        left -= weight(&model->good, chosen++);
     for (size_t axis = 0; axis < model->dimensions; axis++) {
         double width = model->good.widths[axis];
         double uniform = twister_unit(random);
@@ -168,9 +183,9 @@ json_t *tpe_propose(struct controller *controller)
     struct model model = {axes,
                           dimensions,
                           choices,
-                          {points, widths, good},
-                          {points + good * dimensions, widths + dimensions, count - good}};
-    choose_widths(&model, model.good.points, good, scored, widths);
-    choose_widths(&model, model.rest.points, count - good, scored, widths + dimensions);
+                          {points, widths, good, true},
+                          {points + good * dimensions, widths + dimensions, count - good, false}};
+    choose_widths(&model, &model.good, scored, widths);
+    choose_widths(&model, &model.rest, scored, widths + dimensions);
     return best_candidate(controller, &model);
 }
