@@ -96,6 +96,7 @@ void attempt_try_start(struct controller *controller, struct job *job)
         emit_say(controller, "trial %d goes from %d slots to %zu", trial->id, trial->size,
                  json_array_size(slots));
 
+    controller->adds_nothing = false;
     emit_record(controller, "attempt_started",
                 json_pack("{si si sO sO? sO*}", "trial", trial->id, "attempt", trial->attempts + 1,
                           "slots", slots, "from_step", from_step, "from_metric",

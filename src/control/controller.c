@@ -129,6 +129,7 @@ static void on_open(struct controller *controller, const json_t *event)
     int64_t seed = experiment->seed >= 0 ? experiment->seed
                    : state->config       ? state->seed
                                          : json_int64_at(event, "seed");
+    controller->adds_nothing = state->config && state->phase == PHASE_COMPLETED;
     /* Trials first: after a crash between these records the config still shows what changed. */
     for (int id = 1; id <= state->trial_count; id++) {
         struct trial *trial = state_trial(state, id);
@@ -258,6 +259,8 @@ static void end_run(struct controller *controller)
     if (work_is_left)
         phase = controller->stop_cause == STOP_FAILURE ? PHASE_FAILED : PHASE_STOPPED;
     const char *reason = phase == PHASE_COMPLETED ? NULL : controller->stop_reason;
+    if (controller->adds_nothing && phase == PHASE_COMPLETED)
+        emit_say(controller, "this run had completed already, so nothing was started");
     emit_record(controller, "run_ended",
                 json_pack("{ss ss so*}", "state", phase_name(phase), "cause",
                           stop_cause_name(controller->stop_cause), "reason",

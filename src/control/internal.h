@@ -124,6 +124,7 @@ struct controller {
     json_t *leaving;
     json_t *best_keepers; /* the trials that keep a checkpoint only for save_experiment_best */
     bool refused;         /* the config cannot work in this allocation */
+    bool adds_nothing;    /* the run had completed before, and no attempt has started since */
     char *last_loss;
     json_t *suspects; /* by host: the trials that have failed there since its last success */
     int successes;

@@ -52,6 +52,9 @@ def test_random_search_draws_determineds_trials_and_can_be_extended(dettrain, se
     ]
     assert process.stdout.startswith("[2:0] loss=")
     assert "the best is trial 2: loss 0.000293803" in process.stderr
+    assert "nothing was started" not in process.stderr
+    again = dettrain.run(config, "-o", "run", "--set", "searcher.max_trials=2")
+    assert "nothing was started" in again.stderr and not again.stdout
 
 
 def test_a_grid_passes_values_as_text_and_repeats_with_the_same_seeds(dettrain, search):
