@@ -8,6 +8,7 @@
 #include "store/checkpoint.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
+#include "util/clock.h"
 #include "util/json.h"
 #include "util/say.h"
 
@@ -191,13 +192,13 @@ void groups_kill_all(struct agent *agent)
         group_on_kill(group, NULL);
 }
 
-void groups_renew_lease(struct agent *agent, double lease_s)
+void groups_renew_lease(struct agent *agent, double until_s)
 {
-    agent->lease_s = lease_s;
+    agent->lease_until_s = until_s;
     for (struct group *group = agent->groups; group; group = group->next)
         for (int i = 0; i < group->worker_count; i++)
             if (group->workers[i].keeper)
-                keeper_renew(group->workers[i].keeper, lease_s);
+                keeper_renew(group->workers[i].keeper, until_s - clock_steady_s());
 }
 
 void groups_resume_output(struct agent *agent)
@@ -240,6 +241,12 @@ void group_on_stop_at(struct group *group, const struct frame *frame)
 
 static void launch(struct group *group)
 {
+    double until_s = group->agent->lease_until_s;
+    /* After a pause, the attempt may have been replaced. */
+    if (until_s && until_s <= clock_steady_s()) {
+        group_on_kill(group, NULL);
+        return;
+    }
     group->launched = true;
     vigil_begin(group);
     group->memory_kills = diagnosis_memory_kills();

@@ -84,8 +84,8 @@ void group_on_stop_at(struct group *group, const struct frame *frame);
 void group_on_kill(struct group *group, const struct frame *frame);
 void group_on_exchanged(struct group *group, const struct frame *frame);
 void groups_kill_all(struct agent *agent);
-/* Keepers kill their workers unless this is called again within `lease_s`. */
-void groups_renew_lease(struct agent *agent, double lease_s);
+/* Keepers kill their workers unless this is called again before `until_s`. */
+void groups_renew_lease(struct agent *agent, double until_s);
 void groups_resume_output(struct agent *agent);
 
 /* Sends the leader an event about this attempt. Takes `fields`. */

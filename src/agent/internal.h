@@ -29,7 +29,7 @@ struct agent {
     struct lane *storage;
 
     struct group *groups;
-    double lease_s; /* of their keepers; 0 while no other agent could replace them */
+    double lease_until_s; /* steady clock; 0 while no other agent could replace them */
     struct setup *setup;
     json_t *code; /* what git last said, and when */
     double code_seen_s;

@@ -66,6 +66,7 @@ void leader_destroy(struct leader *leader);
 void members_open(struct leader *leader, int socket, const unsigned char key[LINK_KEY_BYTES]);
 void parties_await_launch(struct leader *leader);
 void members_await_return(struct leader *leader, int predecessor, double predecessor_wait_s);
+void members_on_tick(struct leader *leader);
 void members_attach_self(struct leader *leader);
 /* An exchange_send_fn, with a struct leader. */
 void members_send(void *leader, int agent, json_t *head, const void *body, size_t size);

@@ -77,6 +77,25 @@ static void on_loss(struct member *member)
     agent_on_progress(leader->agent);
 }
 
+static bool is_out_of_touch(const struct members *members)
+{
+    int in_touch = members->readmitted;
+    for (const struct member *member = members->all; member; member = member->next)
+        in_touch +=
+            member->id >= 0 && link_silent_ticks(member->link) < SUCCESSION_TICKS_TO_SUSPECT;
+    return in_touch < members->seat_count;
+}
+
+void members_on_tick(struct leader *leader)
+{
+    if (!leader->ended &&
+        succession_must_yield(leader->experiment->timeouts.node_s,
+                              scribe_unconfirmed_s(leader->scribe)) &&
+        is_out_of_touch(leader->members))
+        leader_step_down(leader, "it is out of touch with an agent, and cannot reach the run "
+                                 "directory to see whether that one leads now");
+}
+
 static void on_rejoin(struct member *member, json_t *message)
 {
     struct leader *leader = member->leader;
@@ -180,7 +199,7 @@ static void on_return_limit(void *context)
 {
     struct leader *leader = context;
     for (int agent = 0; agent < leader->members->seat_count; agent++)
-        give_up_on(leader, agent, "it did not reach the new leader within timeouts.node", true);
+        give_up_on(leader, agent, "it did not reach the new leader in time", true);
 }
 
 static void allow_descriptors(size_t links)
@@ -217,7 +236,8 @@ void members_await_return(struct leader *leader, int predecessor, double predece
     members->predecessor_is_silent = predecessor_wait_s > 0;
     if (predecessor < members->seat_count && predecessor != leader->agent->id)
         watch_after(members->predecessor_limit, predecessor_wait_s);
-    watch_after(members->return_limit, leader->experiment->timeouts.node_s);
+    watch_after(members->return_limit,
+                succession_wait_for_agents_s(leader->experiment->timeouts.node_s));
 }
 
 void members_attach_self(struct leader *leader)

@@ -27,6 +27,7 @@ struct members {
     struct member *all;
     struct seat *seats;
     int seat_count;
+    int readmitted; /* lost agents that have another seat by now */
     struct party *parties;
     char *own_address; /* by which other nodes reached us */
     int predecessor;

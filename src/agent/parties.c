@@ -71,8 +71,7 @@ static json_t *welcome(struct member *member, bool first_on_node)
     bool has_peers =
         party && (party->present > 1 || json_array_size(json_at(member->record, "slots")) > 1);
     members_seat(member);
-    link_send(
-        member->link,
+    json_t *message =
         json_pack("{ss si si si si ss ss ss sb sb sO}", "type", "welcome", "agent", member->id,
                   "agents", party ? party->expected : 1, "opened", state->opened, "epoch",
                   state->epoch, "dir", leader->run.dir, "run_id",
@@ -80,8 +79,14 @@ static json_t *welcome(struct member *member, bool first_on_node)
                                          : leader->agent->name,
                   "address", address, "hosts_mpi",
                   first_on_node && has_peers && leader->experiment->resources.slots_per_trial != 1,
-                  "runs_setup", member->sets_up, "config", leader->experiment->config),
-        NULL, 0);
+                  "runs_setup", member->sets_up, "config", leader->experiment->config);
+    json_object_set_new(message, "to", json_integer(member->id));
+    /* Until its number is in the journal, a new leader could give it to another. Without the first
+     * agents, that one would only stop the run. */
+    if (state->sizes)
+        scribe_defer(leader->scribe, message);
+    else
+        link_send(member->link, message, NULL, 0);
     json_t *record = json_copy(member->record);
     json_object_set_new(record, "address", json_string(address));
     for (size_t i = 0; i < COUNT_OF(spent_keys); i++)
@@ -259,6 +264,7 @@ static void readmit(struct member *member, const json_t *hello)
         members_turn_away(member, STATUS_STOPPED, "the run has gone on without this task");
         return;
     }
+    leader->members->readmitted++;
     member->record = json_copy(earlier);
     json_object_del(member->record, "setting_up");
     job_note_return(leader->job, json_text_at(earlier, "slurm_node"));

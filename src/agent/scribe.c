@@ -1,5 +1,6 @@
 #include "agent/scribe.h"
 
+#include "config/words.h"
 #include "control/controller.h"
 #include "control/succession.h"
 #include "loop/lane.h"
@@ -119,6 +120,16 @@ static void flush(void *context)
     lane_submit(scribe->lane, write_batch, batch_done, scribe);
 }
 
+/* A new leader that lacked such a record would count on the saves that it lets go of. */
+static bool releases_saves(const json_t *records)
+{
+    JSON_EACH(record, records)
+        if (words_have("checkpoint_committed agent_lost stop_requested",
+                       json_text_at(record, "type")))
+            return true;
+    return false;
+}
+
 void scribe_submit(struct scribe *scribe, json_t *event)
 {
     json_auto_t *owned = event;
@@ -127,9 +138,10 @@ void scribe_submit(struct scribe *scribe, json_t *event)
         return;
     double now_s = clock_wall_s();
     controller_handle(scribe->controller, owned, now_s, scribe->records, commands);
+    bool holds_wait = releases_saves(scribe->records) || releases_saves(scribe->batch.records);
     JSON_EACH(command, commands) {
-        /* Workers may be waiting for the memory that a hold frees, and it rests on no record. */
-        if (json_text_is(command, "type", "hold"))
+        /* Workers may be waiting for the memory that a hold frees, so it seldom waits. */
+        if (json_text_is(command, "type", "hold") && !holds_wait)
             scribe->hooks.carry_out(scribe->hooks.context, command);
         else
             json_array_append(scribe->commands, command);
@@ -138,6 +150,11 @@ void scribe_submit(struct scribe *scribe, json_t *event)
     double wake_s = controller_wake_time(scribe->controller);
     if (isfinite(wake_s))
         watch_after(scribe->wake, wake_s - now_s);
+}
+
+void scribe_defer(struct scribe *scribe, json_t *command)
+{
+    json_array_append_new(scribe->commands, command);
 }
 
 static void on_wake(void *scribe)

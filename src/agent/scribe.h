@@ -25,6 +25,9 @@ void scribe_destroy(struct scribe *scribe);
 /* Gives the controller an event. Takes `event`. */
 void scribe_submit(struct scribe *scribe, json_t *event);
 
+/* Takes `command`, and carries it out once the next event has been committed. */
+void scribe_defer(struct scribe *scribe, json_t *command);
+
 bool scribe_is_idle(const struct scribe *scribe);
 /* Nothing more is committed or carried out. */
 void scribe_halt(struct scribe *scribe);

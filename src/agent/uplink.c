@@ -35,6 +35,7 @@ struct uplink {
     json_t *known_address; /* of the leader that we follow */
     struct outbox *outbox;
     struct succession succession;
+    struct lease lease;
     struct watch *tick, *next_look;
 
     struct lane *lane; /* made at first need */
@@ -127,10 +128,24 @@ void uplink_lose(struct uplink *uplink)
     search(uplink);
 }
 
+static void renew_lease(struct uplink *uplink)
+{
+    struct agent *agent = uplink->agent;
+    const struct leader *leader = agent->leader;
+    bool renewed = leader_is_leading(leader) ? leader_has_company(leader) &&
+                                                   lease_lead(&uplink->lease, clock_steady_s(),
+                                                              scribe_unconfirmed_s(leader->scribe))
+                                             : lease_heard(&uplink->lease, clock_steady_s());
+    if (renewed)
+        groups_renew_lease(agent, uplink->lease.until_s);
+}
+
 static void on_frame(void *context, const struct frame *frame)
 {
     struct uplink *uplink = context;
     struct agent *agent = uplink->agent;
+    if (frame)
+        renew_lease(uplink);
     if (!frame && !agent->welcome) {
         /* One task is enough to say so. */
         if (!agent->finishing && (agent->options->launch.task == 1 || agent->options->join))
@@ -179,13 +194,17 @@ static void on_tick(void *context)
 {
     struct uplink *uplink = context;
     struct agent *agent = uplink->agent;
-    double tick_s = uplink->succession.timeout_s / SUCCESSION_TICKS_PER_TIMEOUT;
-    watch_after(uplink->tick, tick_s);
-    bool leads = leader_is_leading(agent->leader);
-    if (!leads || leader_has_company(agent->leader))
-        groups_renew_lease(agent, tick_s * SUCCESSION_TICKS_OF_LEASE);
-    if (!leads && succession_tick(&uplink->succession))
+    watch_after(uplink->tick, uplink->lease.tick_s);
+    lease_tick(&uplink->lease, clock_steady_s());
+    if (leader_is_leading(agent->leader)) {
+        renew_lease(uplink);
+        members_on_tick(agent->leader);
+    } else if (succession_tick(&uplink->succession)) {
         groups_kill_all(agent);
+        /* What still comes over this link may be from before we were counted as lost. */
+        if (uplink->succession.silent_ticks == SUCCESSION_TICKS_OF_LEASE)
+            uplink_lose(uplink);
+    }
     search(uplink);
 }
 
@@ -194,6 +213,8 @@ void uplink_on_welcome(struct uplink *uplink)
     const struct agent *agent = uplink->agent;
     uplink->outcast = false;
     uplink->succession.timeout_s = agent->experiment->timeouts.node_s;
+    lease_begin(&uplink->lease, uplink->succession.timeout_s, clock_steady_s());
+    renew_lease(uplink);
     uplink->succession.self = agent->id;
     uplink->succession.opened = json_int_at(agent->welcome, "opened");
     succession_linked(&uplink->succession, json_int_at(agent->welcome, "epoch"));

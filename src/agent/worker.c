@@ -270,7 +270,7 @@ int worker_start(struct worker *worker, struct error *err)
         close_outputs(worker);
     else if (worker->rank == 0)
         provenance_record(worker->group, argv, env);
-    if (worker->keeper && agent->lease_s)
-        keeper_renew(worker->keeper, agent->lease_s);
+    if (worker->keeper && agent->lease_until_s)
+        keeper_renew(worker->keeper, agent->lease_until_s - clock_steady_s());
     return worker->keeper ? 0 : -1;
 }

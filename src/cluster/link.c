@@ -124,6 +124,11 @@ void link_send(struct link *link, json_t *head, const void *body, size_t size)
         bufferevent_trigger_event(link->stream, BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
 }
 
+int link_silent_ticks(const struct link *link)
+{
+    return link->silent_ticks;
+}
+
 const char *link_fault(const struct link *link)
 {
     return link->fault;

@@ -21,6 +21,9 @@ void link_keep_alive(struct link *link, double timeout_s);
 /* Takes `head`. */
 void link_send(struct link *link, json_t *head, const void *body, size_t size);
 
+/* How many pings it has sent since it last heard the peer. */
+int link_silent_ticks(const struct link *link);
+
 /* Why it was lost. */
 const char *link_fault(const struct link *link);
 extern const char LINK_SILENT[];
