@@ -15,6 +15,7 @@
 #include "util/json.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -131,7 +132,8 @@ static void take_order(struct ward *ward)
         signal_ward(ward, SIGKILL);
     } else if (json_text_is(order.head, "type", "renew")) {
         ward->leased = true;
-        ward->lease_left_s = json_double_at(order.head, "lease_s");
+        /* After a suspension, the agent's first renewal is from before it. */
+        ward->lease_left_s = fmax(ward->lease_left_s, json_double_at(order.head, "lease_s"));
     } else {
         signal_ward(ward, json_int_at(order.head, "number"));
     }
