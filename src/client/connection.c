@@ -123,6 +123,12 @@ static int join_agent(struct dettrain *run, const char *socket_name)
 
 static int stand_alone(struct dettrain *run)
 {
+    const char *size = getenv("WORLD_SIZE");
+    /* Each would take itself for the only one, and train on all the data. */
+    if (size && strtol(size, NULL, 10) > 1)
+        return error_set(
+            client_error(),
+            "WORLD_SIZE is %s, but dettrain did not start this worker; use dettrain launch", size);
     run->welcome = json_pack("{si si si si si si ss s{} s{s{}}}", "size", 1, "local_size", 1,
                              "cross_size", 1, "device", -1, "trial", 1, "attempt", 1, "trial_dir",
                              ".", "hparams", "config", "data");

@@ -62,6 +62,12 @@ def test_under_plain_python_it_is_one_worker(shell):
     assert process.stdout.startswith("[0, 1, 2, 3] ")
 
 
+def test_another_launchers_ranks_are_not_each_taken_for_the_only_one(shell):
+    env = {"PYTHONPATH": PACKAGE_PATH, "WORLD_SIZE": "2"}
+    process = shell.run("python", "-c", "import dettrain; dettrain.init()", env=env, status=1)
+    assert "use dettrain launch" in process.stderr
+
+
 def test_pip_installs_it_with_its_library(shell):
     """From a source distribution, which must therefore be complete."""
     shell.run("cp", "-r", "--parents", *(SOURCE_DIR / name for name in PACKAGED), ".")
