@@ -137,7 +137,7 @@ class Bench:
 
 
 def optuna_best(formula: str, names: str, low: float, high: float, seed: int) -> float:
-    import optuna
+    import optuna  # type: ignore[import-not-found]
 
     def objective(trial: optuna.Trial) -> float:
         values = {x: trial.suggest_float(x, low, high) for x in names}

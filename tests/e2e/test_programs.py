@@ -113,7 +113,7 @@ def test_a_program_that_fails_on_any_checkpoint_does_not_lose_them(dettrain, she
     shell.write("broken", "")
     settings = ("--set", "resume.from=out/checkpoint-*", "--set", "max_restarts=3")
     process = dettrain.run(numbered, "-o", "run", *settings, status=1)
-    assert process.stdout.split() == "from 3 from 2 from 3 from 2".split()
+    assert " ".join(process.stdout.split()) == "from 3 from 2 from 3 from 2"
     (shell.cwd / "broken").unlink()
     assert dettrain.run(numbered, "-o", "run", *settings, status=None).stdout.startswith("from 3")
 
@@ -186,7 +186,8 @@ def test_the_verdict_says_when_memory_ran_out(dettrain):
 
 
 def test_logs_filter_and_follow(dettrain, shell):
-    command = "echo out $RANK; while [ ! -e go ]; do sleep 0.01; done; printf '\\r1%%\\r2%%\\n\\377\\0\\n' >&2"
+    command = "echo out $RANK; while [ ! -e go ]; do sleep 0.01; done; "
+    command += "printf '\\r1%%\\r2%%\\n\\377\\0\\n' >&2"
     config = dettrain.config({"command": command, "resources": {"slots_per_node": 2}})
     process = dettrain.start(config, "-o", "run")
     process.wait_for_output("out", count=2)
@@ -203,7 +204,7 @@ def test_a_console_that_blocks_holds_up_nothing_and_loses_nothing(dettrain, shel
     config = dettrain.config({"command": "seq 300000", "timeouts": {"shutdown": 0.1}})
     reader = "while [ ! -e go ]; do sleep 0.01; done; wc -l"
     process = shell.start("sh", "-c", f"dettrain {config} -o run | ({reader})")
-    wait_until(lambda: (shell.cwd / "run/key").exists(), "the run")
+    wait_until((shell.cwd / "run/key").exists, "the run")
     wait_until(lambda: dettrain.status("run")["state"] == "completed", "its end")
     wait_until(lambda: dettrain.run("logs", "run").stdout.count("\n") == 300000, "the logs")
     shell.write("go", "")

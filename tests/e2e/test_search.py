@@ -251,9 +251,8 @@ def test_invalid_hyperparameters_are_replaced_within_a_bound(dettrain, worker, v
 
 
 def test_an_interrupted_trial_starts_over_in_an_empty_directory(dettrain, shell, search):
-    command = (
-        "ls {{trial_dir}}; touch {{trial_dir}}/model; echo ready; [ -e go ] || sleep 100; echo loss=1"
-    )
+    command = "ls {{trial_dir}}; touch {{trial_dir}}/model; echo ready; "
+    command += "[ -e go ] || sleep 100; echo loss=1"
     config = search({"name": "random", "max_trials": 2}, command)
     process = dettrain.start(config, "-o", "run")
     process.wait_for_output("ready")
@@ -271,7 +270,8 @@ def test_the_time_budget_ends_a_search_as_complete(dettrain, search):
     assert [row["state"] for row in trials(dettrain)] == ["completed"]
 
 
-PROBE = """echo at $(hostname) $CUDA_VISIBLE_DEVICES $MASTER_ADDR:$MASTER_PORT; touch up.{{trial_id}}.$RANK
+PROBE = """echo at $(hostname) $CUDA_VISIBLE_DEVICES $MASTER_ADDR:$MASTER_PORT
+touch up.{{trial_id}}.$RANK
 while [ $(ls up.* | wc -l) -lt 4 ]; do sleep 0.01; done; echo loss=1"""
 
 

@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 
-import ray
+import ray  # type: ignore[import-not-found]
 from ray import tune
 
 

@@ -13,7 +13,7 @@ def train(rate: float) -> float:
     for _ in range(20):
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(model(inputs), labels)
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
     return loss.item()
 
