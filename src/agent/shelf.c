@@ -5,7 +5,6 @@
 #include "util/alloc.h"
 #include "util/file.h"
 #include "util/json.h"
-#include "util/say.h"
 
 #include <utlist.h>
 
@@ -49,6 +48,10 @@ static struct held_save *join_save(struct worker *worker, int64_t step)
         for (int i = 0; i < save->count; i++)
             save->parts[i].fd = -1;
         DL_APPEND(group->agent->shelf, save);
+        if (group->size > 1)
+            group_tell(
+                group, "saving",
+                json_pack("{si sI}", "rank", worker->rank, "saves", (json_int_t)worker->saves));
     }
     if (step == save->step)
         return save;
@@ -128,20 +131,6 @@ static void remove_draft(void *path)
     file_remove_tree(path, NULL);
 }
 
-/* Scripts often save on rank 0 alone. Then not even the attempt's first save becomes whole. */
-static void explain_if_partial(const struct held_save *save)
-{
-    if (save->number != save_number(save->attempt, 1) || save->arrived == 0)
-        return;
-    int absent = 0;
-    while (absent < save->count && save->parts[absent].save)
-        absent++;
-    if (absent < save->count)
-        say("trial %d: the save of step %lld does not count, since rank %d did not make it; every "
-            "rank must save",
-            save->trial, (long long)save->step, save->first_rank + absent);
-}
-
 void shelf_hold(struct agent *agent, const struct frame *frame)
 {
     struct held_save *save;
@@ -153,7 +142,6 @@ void shelf_hold(struct agent *agent, const struct frame *frame)
             held |= json_integer_value(number) == save->number;
         if (held)
             continue;
-        explain_if_partial(save);
         /* No leader can commit what this agent has never reported written. */
         if (save->drafted && !save->files)
             lane_submit(agent->storage, remove_draft, free, draft_path(agent, save));

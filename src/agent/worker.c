@@ -115,7 +115,8 @@ static void on_program_exit(void *context, const struct keeper_exit *exit)
         worker_report_failure(worker, "raised an exception, and had not yet exited", "failed",
                               false);
     else if (!worker->killed)
-        group_tell(worker->group, "worker_done", NULL);
+        group_tell(worker->group, "worker_done",
+                   json_pack("{si sI}", "rank", worker->rank, "saves", (json_int_t)worker->saves));
     if (!worker->killed && !worker->failed)
         session_leave_collectives(worker);
 }

@@ -310,6 +310,12 @@ static void advance(struct controller *controller)
         end_run(controller);
 }
 
+static void on_worker_done(struct controller *controller, struct job *job, const json_t *event)
+{
+    hangs_on_worker_done(controller, job, event);
+    saves_on_worker_done(controller, job, event);
+}
+
 static const struct {
     const char *type;
     void (*for_run)(struct controller *controller, const json_t *event);
@@ -324,7 +330,8 @@ static const struct {
     {"stop_trial", .for_job = on_stop_trial},
     {"log_policy", .for_job = restart_on_policy},
     {"activity", .for_job = hangs_on_activity},
-    {"worker_done", .for_job = hangs_on_worker_done},
+    {"worker_done", .for_job = on_worker_done},
+    {"saving", .for_job = saves_on_saving},
     {"process_stopped", .for_job = hangs_on_stopped},
     {"stacks", .for_job = hangs_on_stacks},
     {"stop", .for_run = on_stop},

@@ -13,8 +13,10 @@
  *
  * Those that also have {trial, attempt}:
  * - library_used, code {code}, validated {step, metric, time, total}, own_checkpoints {ledger}
+ * - saving {rank, saves}: the first of an agent's ranks has made that many
  * - saved {save, step, keep, needs_storage, rank}, checkpoint_damaged {name, reason}
- * - activity, worker_done, process_stopped, stacks {stacks}, log_policy {name, action}
+ * - activity, worker_done {rank, saves}, process_stopped, stacks {stacks}, log_policy {name,
+ * action}
  * - worker_failed {rank, reason, stderr, verdict, primary, needed}
  * - stopping, stop_checks {checks}, group_ended {step, checks, killed, aborted}
  *

@@ -57,6 +57,13 @@ struct hang {
     bool fatal;
 };
 
+/* How many saves a rank has made in this attempt. */
+struct save_count {
+    int64_t saves;
+    int agent, rank;
+    bool known;
+};
+
 /* A trial that has not ended. */
 struct job {
     int id;
@@ -67,30 +74,29 @@ struct job {
     json_t *awaited;      /* those of them whose group has not ended, by id */
     json_t *stop_awaited; /* those yet to say how many stop checks their workers have passed */
     int64_t stop_checks;
-    bool killed;
     enum outcome outcome;
+    int own_checkpoints; /* new ones, in this attempt */
     json_t *failure;
     unsigned char *fates; /* an enum fate for each rank */
     double started_s, kill_at_s;
     struct hang hang;
-    bool stopping, progressed;
-    int own_checkpoints; /* new ones, in this attempt */
     json_t *last_slots;
-    bool halted;    /* by its searcher, in this attempt */
-    bool withdrawn; /* by the user: it is not started again */
-    bool adopted;   /* from an earlier leader */
-    bool unstarted; /* one of its agents never got the command */
+    bool killed, stopping, progressed;
+    bool failed_early; /* the last attempt, and by itself */
+    bool halted;       /* by its searcher, in this attempt */
+    bool withdrawn;    /* by the user: it is not started again */
+    bool adopted;      /* from an earlier leader */
+    bool unstarted;    /* one of its agents never got the command */
     char *cancelling_policy;
     int instant_failures;
-    bool failed_early; /* the last attempt, and by itself */
     double start_after_s;
     int64_t last_step;
 
     struct save *saves; /* oldest first */
     json_t *holders;    /* agents that may hold any of them, by id */
     int64_t settled_through;
-    int64_t writes;
-    int write_failures;
+    struct save_count most_begun, fewest_at_exit;
+    int writes, write_failures;
     double write_after_s, written_s, rested_s;
 
     UT_hash_handle hh;
@@ -246,6 +252,8 @@ void verdict_note_killed(struct job *job, const json_t *ranks);
 void verdict_close(struct job *job);
 
 /* saves.c */
+void saves_on_saving(struct controller *controller, struct job *job, const json_t *event);
+void saves_on_worker_done(struct controller *controller, struct job *job, const json_t *event);
 void saves_on_saved(struct controller *controller, struct job *job, const json_t *event);
 void saves_on_written(struct controller *controller, struct job *job, const json_t *event);
 void saves_on_committed(struct controller *controller, struct job *job, const json_t *event);

@@ -151,7 +151,8 @@ void outbox_note_command(struct outbox *outbox, const json_t *command)
 /* A message replaces an earlier one with the same key. NULL for one that is not worth repeating. */
 static char *key_of(json_t *attempt, const json_t *event)
 {
-    static const char *const fleeting[] = {"progress", "activity", "stop_checks", "stacks"};
+    static const char *const fleeting[] = {"progress", "activity", "saving", "stop_checks",
+                                           "stacks"};
     const char *type = json_text_at(event, "type");
     for (size_t i = 0; i < COUNT_OF(fleeting); i++)
         if (strcmp(type, fleeting[i]) == 0)

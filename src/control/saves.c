@@ -95,6 +95,7 @@ static void prune(struct controller *controller, struct job *job)
 void saves_close_attempt(struct controller *controller, struct job *job)
 {
     job->settled_through = save_number(job->trial->attempts, INT32_MAX);
+    job->most_begun = job->fewest_at_exit = (struct save_count){0};
     if (job->trial->uses_library)
         prune(controller, job);
 }
@@ -114,6 +115,40 @@ static void enter(struct save *save, enum save_stage stage)
 static bool is_last_answer(struct save *save)
 {
     return ++save->answers == json_object_size(save->agents);
+}
+
+/* Scripts often save on rank 0 alone. Such a save would never be whole, nor its memory free. */
+static void refuse_lone_save(struct controller *controller, struct job *job)
+{
+    const struct save_count *saver = &job->most_begun;
+    const struct save_count *absent = &job->fewest_at_exit;
+    if (!job->agents || job->stopping || job->killed || !absent->known ||
+        saver->saves <= absent->saves)
+        return;
+    json_auto_t *failure = json_pack(
+        "{si so}", "rank", saver->rank, "reason",
+        json_sprintf("made a save that rank %d ended without; every rank must save", absent->rank));
+    verdict_add(controller, job, OUTCOME_BAD_INPUT, saver->agent, failure);
+}
+
+static struct save_count count_in(const json_t *event)
+{
+    return (struct save_count){json_int64_at(event, "saves"), json_int_at(event, "agent"),
+                               json_int_at(event, "rank"), json_at(event, "saves")};
+}
+
+void saves_on_saving(struct controller *controller, struct job *job, const json_t *event)
+{
+    if (count_in(event).saves > job->most_begun.saves)
+        job->most_begun = count_in(event);
+    refuse_lone_save(controller, job);
+}
+
+void saves_on_worker_done(struct controller *controller, struct job *job, const json_t *event)
+{
+    if (!job->fewest_at_exit.known || count_in(event).saves < job->fewest_at_exit.saves)
+        job->fewest_at_exit = count_in(event);
+    refuse_lone_save(controller, job);
 }
 
 void saves_on_saved(struct controller *controller, struct job *job, const json_t *event)
@@ -170,7 +205,8 @@ void saves_advance(struct controller *controller, struct job *job)
     if (!chosen->keep && job->agents && controller->now_s < job->rested_s)
         return;
     job->written_s = controller->now_s;
-    if (++job->writes >= WRITES_WITHOUT_REST)
+    job->writes += job->writes < WRITES_WITHOUT_REST;
+    if (job->writes == WRITES_WITHOUT_REST)
         job->rested_s = controller->now_s + REST_S;
     enter(chosen, SAVE_WRITING);
     json_decref(chosen->files);

@@ -106,15 +106,14 @@ def test_replicated_tensors_of_different_shapes_are_refused(scripts):
     assert "other names, types or shapes on rank 1" in process.stderr
 
 
-def test_a_rank_that_saves_alone_is_told_so(dettrain, scripts):
+@pytest.mark.parametrize("saves", [1, 9])
+def test_a_rank_that_saves_alone_fails_the_trial(scripts, saves):
     source = """
         for step in range(run.hparams["saves"] if run.rank == 0 else 0):
             run.save(step, "alone")
     """
-    assert "step 0 does not count, since rank 1" in scripts.run(source, slots=2, saves=1).stderr
-    assert not dettrain.checkpoints("run")
-    process = scripts.start(source, run="longer", slots=2, saves=4)
-    process.wait_for_output("another rank has not made them")
+    process = scripts.start(source, slots=2, saves=saves).wait(1)
+    assert "a save that rank 1 ended without; every rank must save" in process.stderr
 
 
 def test_the_manuals_example_resumes_on_more_ranks(dettrain, shell, worker):
