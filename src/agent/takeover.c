@@ -2,6 +2,7 @@
 #include "agent/leader.h"
 #include "agent/source.h"
 #include "cluster/address.h"
+#include "control/succession.h"
 #include "store/rundir.h"
 #include "util/alloc.h"
 #include "util/json.h"
@@ -132,6 +133,10 @@ void takeover_finish(struct takeover *takeover)
         agent_finish(agent, leader_exit_status(takeover->run.state));
     } else if (takeover->status == STATUS_DONE && !agent->finishing) {
         say("%s takes over as the leader", json_text_at(agent->record, "host"));
+        /* One whose claim failed has closed its port too, but its workers run on. */
+        if (takeover->run.state->leader != takeover->predecessor)
+            takeover->predecessor_wait_s =
+                succession_wait_for_agents_s(takeover->experiment->timeouts.node_s);
         struct leader *leader =
             lead(takeover, json_pack("{ss si}", "type", "take_over", "leader", agent->id));
         members_await_return(leader, takeover->predecessor, takeover->predecessor_wait_s);
