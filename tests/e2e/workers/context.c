@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { RANKS_MAX = 64 };
 
@@ -49,7 +50,7 @@ int main(void)
     require(dettrain_get_int(dettrain_hparams(run), "net.widths.1", &width));
     require(dettrain_get_string(dettrain_data(run), "train.path", &path));
     if (info->rank == absent_rank)
-        return 0;
+        return pause();
     printf("{\"rank\": [%d, %d], \"local\": [%d, %d], \"cross\": [%d, %d], \"seed\": %u, "
            "\"width\": %ld, \"path\": \"%s\"",
            info->rank, info->size, info->local_rank, info->local_size, info->cross_rank,
