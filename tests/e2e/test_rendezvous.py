@@ -142,7 +142,15 @@ def test_many_jobs_on_the_same_nodes_stay_apart(start_slurm, dettrain, worker, t
 @both_rendezvous
 @pytest.mark.parametrize("absent", [0, 2])
 def test_a_task_that_never_arrives_is_named(slurm, mpi, absent):
-    task = f"[ $SLURM_PROCID = {absent} ] || exec dettrain exp.yaml --set {SHORT_TIMEOUT}"
+    # It stays until the others have ended: else Slurm's PMIx may kill the step for lack of it.
+    task = f"""
+        if [ $SLURM_PROCID = {absent} ]; then
+            until [ $(ls | grep -c ^ended) = 3 ]; do sleep 0.05; done
+        else
+            dettrain exp.yaml --set {SHORT_TIMEOUT}; status=$?
+            touch ended.$SLURM_PROCID; exit $status
+        fi
+    """
     job = slurm.run("srun", "-N4", mpi, "sh", "-c", task, status=1)
     assert job.stderr.count(f": task {absent} never arrived") == 1
     assert job.stdout == ""
