@@ -117,3 +117,11 @@ def test_warm_restarts_on_two_nodes(dettrain, shell, start_slurm):
     warm = start_slurm(nodes=2).run("srun", "-N2", "dettrain", config)
     assert len(set(results(warm))) == 4
     assert_warm_and_fresh(warm, 4)
+
+
+def test_a_warm_exit_prints_nothing_of_its_own(dettrain, shell):
+    """Triton, which an optimizer imports, reports objects that were never collected."""
+    script = "import torch\ntorch.optim.Adam(torch.nn.Linear(1, 1).parameters())\n"
+    shell.write("train.py", script)
+    process = dettrain.run("launch", "--max-restarts=1", "train.py")
+    assert [line for line in process.stderr.splitlines() if not line.startswith("dettrain:")] == []

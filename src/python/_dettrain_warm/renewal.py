@@ -119,7 +119,10 @@ def renew_standard_library() -> None:
 def thaw_if_finalizers_wait() -> None:
     """At exit. What the head made is frozen, so that the collector neither spends time on it nor
     makes a fork copy it. But a frozen module would keep a file that was never closed from being
-    flushed."""
+    flushed, and nanobind would print its frozen objects as leaks."""
+    if any(kind.__module__ == "nanobind" for kind in type.__subclasses__(type)):
+        gc.unfreeze()
+        return
     young = gc.get_objects()
     finalized = {kind for kind in set(map(type, young)) if hasattr(kind, "__del__")}
     for thing in young:
