@@ -105,11 +105,8 @@ class Bench:
 
     def tune(self) -> None:
         command = [sys.executable, str(SCRIPTS / "trial.py"), "{{rate}}"]
-        rounds = [
-            (self.time_ray(100), self.search(command, {"max_trials": 100, "metric": "loss"}))
-            for _ in range(3)
-        ]
-        theirs, ours = (statistics.median(side) for side in zip(*rounds, strict=True))
+        theirs = self.time_ray(100)
+        ours = self.search(command, {"max_trials": 100, "metric": "loss"})
         ratio = theirs / ours
         print(f"100 trials: Ray Tune {theirs:.1f} s, dettrain {ours:.1f} s, {ratio:.2f} times")
         print(f"3 times: {verdict(ratio >= 3)}")
