@@ -111,6 +111,7 @@ def test_one_cpu_for_several_gpus_gets_a_command_that_is_right(start_slurm):
     starved = slurm.run("srun", "-N2", "--gpus-per-node=2", "dettrain", "exp.yaml")
     assert "1 CPU for 2 GPUs" in starved.stderr
 
+    slurm.wait_until_idle()
     corrected = slurm.run("sh", "-c", corrected_command(starved.stderr))
     assert gpus_taken(corrected.stdout) == "n1:0 n1:1 n2:0 n2:1"
     assert "srun" not in corrected.stderr
@@ -120,6 +121,7 @@ def test_one_cpu_for_several_gpus_gets_a_command_that_is_right(start_slurm):
 def test_a_corrected_command_keeps_the_number_of_slots(slurm):
     srun = ("srun", "-N2", "--ntasks-per-node=2")
     starved = slurm.run(*srun, *on_cores(CORES[:1]), "dettrain", "exp.yaml")
+    slurm.wait_until_idle()
     corrected = slurm.run("sh", "-c", corrected_command(starved.stderr))
     assert hosts(corrected.stdout) == ["n1", "n1", "n2", "n2"]
 

@@ -32,6 +32,7 @@ def test_setup_runs_once_on_each_node_before_any_worker(dettrain, slurm):
     config = dettrain.config({"setup": "hostname >> /tmp/set-up", "command": "cat /tmp/set-up"})
     srun = ("srun", "-N2", "--ntasks-per-node=2", "dettrain", config)
     assert lines(slurm.run(*srun)) == ["[0] n1", "[1] n1", "[2] n2", "[3] n2"]
+    slurm.wait_until_idle()
     failed = slurm.run(*srun, "--set", "setup=echo no; test $(hostname) = n1", status=1)
     assert "setup failed on n2: exit code 1" in failed.stderr
     assert set(lines(failed)) == {"[setup] no"}

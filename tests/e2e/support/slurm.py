@@ -58,6 +58,10 @@ class Slurm:
         assert self.job(job)["ExitCode"] == f"{status}:0", self.output(job)
         return self.output(job)
 
+    def wait_until_idle(self) -> None:
+        """A job holds its nodes a little longer than srun lasts; the next would get others."""
+        wait_until(lambda: not self.run("squeue", "--noheader").stdout, "the queue to empty")
+
     def release_requeued(self, job: int) -> None:
         """Spares a requeued job the two minutes that Slurm would have it wait."""
         wait_until(lambda: self.job(job)["JobState"] == "PENDING", f"job {job} to be requeued")
