@@ -1,6 +1,5 @@
 #include "agent/scribe.h"
 
-#include "config/words.h"
 #include "control/controller.h"
 #include "control/succession.h"
 #include "loop/lane.h"
@@ -120,16 +119,6 @@ static void flush(void *context)
     lane_submit(scribe->lane, write_batch, batch_done, scribe);
 }
 
-/* A new leader that lacked such a record would count on the saves that it lets go of. */
-static bool releases_saves(const json_t *records)
-{
-    JSON_EACH(record, records)
-        if (words_have("checkpoint_committed agent_lost stop_requested",
-                       json_text_at(record, "type")))
-            return true;
-    return false;
-}
-
 void scribe_submit(struct scribe *scribe, json_t *event)
 {
     json_auto_t *owned = event;
@@ -138,7 +127,8 @@ void scribe_submit(struct scribe *scribe, json_t *event)
         return;
     double now_s = clock_wall_s();
     controller_handle(scribe->controller, owned, now_s, scribe->records, commands);
-    bool holds_wait = releases_saves(scribe->records) || releases_saves(scribe->batch.records);
+    bool holds_wait = controller_releases_saves(scribe->records) ||
+                      controller_releases_saves(scribe->batch.records);
     JSON_EACH(command, commands) {
         /* Workers may be waiting for the memory that a hold frees, so it seldom waits. */
         if (json_text_is(command, "type", "hold") && !holds_wait)

@@ -1,5 +1,6 @@
 /* The run as a whole: opening, creating and ending trials, stopping. */
 #include "config/space.h"
+#include "config/words.h"
 #include "control/internal.h"
 
 #include "util/alloc.h"
@@ -378,6 +379,15 @@ void controller_handle(struct controller *controller, const json_t *event, doubl
             EVENTS[i].for_run(controller, event);
     }
     advance(controller);
+}
+
+bool controller_releases_saves(const json_t *records)
+{
+    JSON_EACH(record, records)
+        if (words_have("checkpoint_committed agent_lost stop_requested",
+                       json_text_at(record, "type")))
+            return true;
+    return false;
 }
 
 double controller_wake_time(const struct controller *controller)

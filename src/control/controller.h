@@ -68,4 +68,8 @@ static inline int64_t save_number(int attempt, int64_t nth)
 /* The name of the checkpoint that a save becomes. The caller frees it. */
 char *save_name(int64_t number, int64_t step);
 
+/* Whether a hold must wait for these records: a new leader that lacked one would count on the saves
+ * that the hold lets go of. */
+bool controller_releases_saves(const json_t *records);
+
 #endif

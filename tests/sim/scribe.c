@@ -1,5 +1,4 @@
 /* scribe.c. Segments roll by chance, as no journal here grows long enough to want it. */
-#include "config/words.h"
 #include "control/controller.h"
 #include "leader.h"
 #include "scenario.h"
@@ -102,15 +101,6 @@ static void flush(void *context)
     lane_add(scribe->lane, write_batch, batch_done, scribe);
 }
 
-static bool releases_saves(const json_t *records)
-{
-    JSON_EACH(record, records)
-        if (words_have("checkpoint_committed agent_lost stop_requested",
-                       json_text_at(record, "type")))
-            return true;
-    return false;
-}
-
 void scribe_submit(struct scribe *scribe, json_t *event)
 {
     json_auto_t *owned = event;
@@ -123,7 +113,8 @@ void scribe_submit(struct scribe *scribe, json_t *event)
     controller_handle(scribe->controller, owned, now_s(), scribe->records, commands);
     for (; known < json_array_size(scribe->records); known++)
         history_add(&leader->history, json_array_get(scribe->records, known));
-    bool holds_wait = releases_saves(scribe->records) || releases_saves(scribe->batch.records);
+    bool holds_wait = controller_releases_saves(scribe->records) ||
+                      controller_releases_saves(scribe->batch.records);
     JSON_EACH(command, commands) {
         if (json_text_is(command, "type", "hold") && !holds_wait)
             leader_carry_out(leader, command);
